@@ -1,0 +1,3 @@
+//! The `lakesweep` command.
+
+fn main() {}

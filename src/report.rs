@@ -1,0 +1,359 @@
+//! What a run found and did. The terminal, `--json`, the history and the metrics all show these values.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::Timestamp;
+
+/// A report counts every item, and names this many for each reason.
+const MAX_EXAMPLES: usize = 20;
+/// A pass keeps this many messages of each kind; the log has them all.
+const MAX_MESSAGES: usize = 50;
+
+/// Why an item stays or goes.
+pub(crate) trait Reason: Display {
+    /// A stable `snake_case` name, for programs and metric labels.
+    fn code(&self) -> &'static str;
+}
+
+/// The number of a run in the catalog's history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId(pub i64);
+
+impl Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Defines an enum whose variants have one spelling in JSON, in the catalog and in metrics.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name {
+            $($(#[$about])* #[serde(rename = $text)] $variant,)*
+        }
+
+        impl $name {
+            /// The name that JSON and metrics use.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+
+            /// The variant with this name.
+            pub fn named(name: &str) -> Option<Self> {
+                match name { $($text => Some(Self::$variant),)* _ => None }
+            }
+        }
+    };
+}
+
+named! {
+    /// What happened to an item or, in a plan, what would.
+    Outcome {
+        /// Rows were deleted.
+        Deleted = "deleted",
+        /// A file was moved into the quarantine.
+        Quarantined = "quarantined",
+        /// A quarantined file was deleted for good.
+        Purged = "purged",
+        /// A quarantined file was put back.
+        Restored = "restored",
+        /// An expired holder's file was made ready for a successor.
+        Recovered = "recovered",
+        /// It was held back.
+        Held = "held",
+        /// Something else removed it first.
+        AlreadyGone = "already_gone",
+        /// It should have gone, and could not.
+        Failed = "failed",
+    }
+}
+
+named! {
+    /// The kind of garbage that a pass looks for.
+    PassKind {
+        /// Rows of unused dataset versions.
+        Catalog = "catalog",
+        /// Files whose writer's lease expired.
+        Leases = "leases",
+        /// Flink's abandoned temporary files.
+        Flink = "flink",
+        /// Files that are in quarantine.
+        Quarantine = "quarantine",
+    }
+}
+
+named! {
+    /// How a run stands.
+    Status {
+        /// It is under way.
+        Running = "running",
+        /// It did all of its work.
+        Done = "done",
+        /// A guard held something back; the rest was done.
+        Refused = "refused",
+        /// Something failed; the rest was done.
+        Failed = "failed",
+        /// It was stopped, killed or fenced before its end.
+        Interrupted = "interrupted",
+    }
+}
+
+/// How many rows or files, and their size where that is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amount {
+    /// Rows in a catalog pass, otherwise files.
+    pub count: u64,
+    /// The size of the files; zero for rows.
+    pub bytes: u64,
+}
+
+impl Amount {
+    pub(crate) fn rows(count: u64) -> Self {
+        Self { count, bytes: 0 }
+    }
+
+    pub(crate) fn file(bytes: u64) -> Self {
+        Self { count: 1, bytes }
+    }
+}
+
+impl std::ops::AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.bytes += other.bytes;
+    }
+}
+
+/// One item, with its reason in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Example {
+    /// A file, or versions of a dataset.
+    pub item: String,
+    /// The reason, with this item's particulars.
+    pub why: String,
+    /// How much it is.
+    #[serde(flatten)]
+    pub amount: Amount,
+}
+
+/// All items of a pass that share an outcome and a reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    /// What happened to them.
+    pub outcome: Outcome,
+    /// The reason's stable name.
+    pub reason: String,
+    /// Their sum.
+    #[serde(flatten)]
+    pub amount: Amount,
+    /// The first few of them.
+    pub examples: Vec<Example>,
+}
+
+/// One pass over one place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pass {
+    /// What it looked for.
+    pub kind: PassKind,
+    /// The tables or the folder.
+    pub place: String,
+    /// What it found.
+    pub findings: Vec<Finding>,
+    /// What failed.
+    pub errors: Vec<String>,
+    /// What a guard refused.
+    pub refusals: Vec<String>,
+    /// What else an operator should know.
+    pub notes: Vec<String>,
+    /// Figures about the work. A name that ends in `_bytes` or `_ms` has that unit.
+    pub measures: BTreeMap<String, u64>,
+}
+
+impl Pass {
+    pub(crate) fn new(kind: PassKind, place: impl Display) -> Self {
+        Self {
+            kind,
+            place: place.to_string(),
+            findings: Vec::new(),
+            errors: Vec::new(),
+            refusals: Vec::new(),
+            notes: Vec::new(),
+            measures: BTreeMap::new(),
+        }
+    }
+
+    /// Counts an item. It is put into words only if it becomes an example.
+    pub(crate) fn record(
+        &mut self,
+        outcome: Outcome,
+        reason: &(impl Reason + ?Sized),
+        item: impl Display,
+        amount: Amount,
+    ) {
+        let key = (outcome, reason.code());
+        let place = self.findings.binary_search_by(|f| (f.outcome, f.reason.as_str()).cmp(&key));
+        let index = place.unwrap_or_else(|index| {
+            let (reason, amount, examples) = (key.1.into(), Amount::default(), Vec::new());
+            self.findings.insert(index, Finding { outcome, reason, amount, examples });
+            index
+        });
+        let finding = &mut self.findings[index];
+        finding.amount += amount;
+        if finding.examples.len() < MAX_EXAMPLES {
+            let (item, why) = (item.to_string(), reason.to_string());
+            finding.examples.push(Example { item, why, amount });
+        }
+    }
+
+    /// Something failed: the run goes on, and exits 1.
+    pub(crate) fn fail(&mut self, message: impl Display) {
+        let message = message.to_string();
+        tracing::error!(place = self.place, "{}", Plain(&message));
+        keep(&mut self.errors, message);
+    }
+
+    /// A guard refused: the run goes on, and exits 3.
+    pub(crate) fn refuse(&mut self, message: impl Display) {
+        let message = message.to_string();
+        tracing::warn!(place = self.place, "{}", Plain(&message));
+        keep(&mut self.refusals, message);
+    }
+
+    pub(crate) fn note(&mut self, message: impl Display) {
+        let message = message.to_string();
+        tracing::info!(place = self.place, "{}", Plain(&message));
+        keep(&mut self.notes, message);
+    }
+
+    /// Adds to a figure.
+    pub(crate) fn measure(&mut self, name: &str, value: u64) {
+        *self.measures.entry(name.into()).or_default() += value;
+    }
+
+    /// The sum of everything with this outcome.
+    pub fn total(&self, outcome: Outcome) -> Amount {
+        let mut total = Amount::default();
+        for finding in self.findings.iter().filter(|f| f.outcome == outcome) {
+            total += finding.amount;
+        }
+        total
+    }
+}
+
+fn keep(messages: &mut Vec<String>, message: String) {
+    match messages.len() {
+        n if n < MAX_MESSAGES => messages.push(message),
+        MAX_MESSAGES => messages.push("and more, which the log has".into()),
+        _ => {}
+    }
+}
+
+/// One run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// Its number in the history. A plan has none.
+    pub run: Option<RunId>,
+    /// How it ended.
+    pub status: Status,
+    /// When it began, by the catalog's clock.
+    pub started_at: Timestamp,
+    /// How long it took.
+    pub duration_ms: u64,
+    /// Why it ended early, if it did.
+    pub interruption: Option<String>,
+    /// Its passes, in order.
+    pub passes: Vec<Pass>,
+}
+
+impl Report {
+    /// The sum of everything with this outcome, in passes of one kind.
+    pub fn total(&self, kind: PassKind, outcome: Outcome) -> Amount {
+        let mut total = Amount::default();
+        for pass in self.passes.iter().filter(|pass| pass.kind == kind) {
+            total += pass.total(outcome);
+        }
+        total
+    }
+}
+
+impl Status {
+    /// How a run that made all of these passes ended.
+    pub(crate) fn after(passes: &[Pass]) -> Self {
+        if passes.iter().any(|pass| !pass.errors.is_empty()) {
+            Self::Failed
+        } else if passes.iter().any(|pass| !pass.refusals.is_empty()) {
+            Self::Refused
+        } else {
+            Self::Done
+        }
+    }
+}
+
+/// What happened to one item, or would: a line of `runs RUN` or of `explain`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Action {
+    /// What happened to it.
+    pub outcome: Outcome,
+    /// The tables or the folder.
+    pub place: String,
+    /// A file, or versions of a dataset.
+    pub item: String,
+    /// The reason's stable name.
+    pub reason: String,
+    /// The reason in words.
+    pub why: String,
+    /// How much it is.
+    #[serde(flatten)]
+    pub amount: Amount,
+}
+
+impl Action {
+    pub(crate) fn new(
+        outcome: Outcome,
+        reason: &(impl Reason + ?Sized),
+        place: impl Display,
+        item: impl Display,
+        amount: Amount,
+    ) -> Self {
+        let (place, item, why) = (place.to_string(), item.to_string(), reason.to_string());
+        Self { outcome, place, item, reason: reason.code().into(), why, amount }
+    }
+}
+
+/// One line of `check`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Check {
+    /// What was checked.
+    pub subject: String,
+    /// Whether lakesweep can work with it.
+    pub ok: bool,
+    /// What was found, or what to do.
+    pub detail: String,
+}
+
+impl Check {
+    pub(crate) fn new(subject: impl Display, found: Result<impl Display, impl Display>) -> Self {
+        let (ok, detail) = match found {
+            Ok(detail) => (true, detail.to_string()),
+            Err(problem) => (false, problem.to_string()),
+        };
+        Self { subject: subject.to_string(), ok, detail }
+    }
+}
+
+/// Users' text with its control characters escaped, so that it cannot forge a log line or steer a terminal.
+pub(crate) struct Plain<'a>(pub &'a str);
+
+impl Display for Plain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c.is_control() {
+            true => c.escape_default().fmt(f),
+            false => c.fmt(f),
+        })
+    }
+}
