@@ -1,0 +1,182 @@
+//! Folders on a local or mounted file system. Every call goes through a directory descriptor, so a
+//! link swapped into the path later leads nowhere.
+
+use std::any::Any;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RawDir, RenameFlags, Uid};
+use rustix::io::Errno;
+
+use super::open_files::OpenFiles;
+use super::{Entry, Folder, Handle, Kind, Links, Stat};
+use crate::time::Timestamp;
+
+const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
+const FOLDER: OFlags = READ.union(OFlags::DIRECTORY);
+
+struct Local {
+    fd: OwnedFd,
+    links: Links,
+    /// Whether a listing has moved the descriptor's position, which listings share.
+    listed: Mutex<bool>,
+    open_files: Arc<OpenFiles>,
+}
+
+pub(super) fn open(root: &Path, links: Links) -> io::Result<Handle> {
+    let fd = fs::open(root, FOLDER, Mode::empty())?;
+    Ok(Arc::new(Local { fd, links, listed: Mutex::default(), open_files: Arc::default() }))
+}
+
+impl Local {
+    fn of(folder: &dyn Folder) -> io::Result<&Self> {
+        let folder: &dyn Any = folder;
+        folder.downcast_ref().ok_or_else(|| io::ErrorKind::CrossesDevices.into())
+    }
+
+    fn open(&self, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
+        let flags = match self.links {
+            Links::Ignore => flags | OFlags::NOFOLLOW,
+            Links::Follow => flags,
+        };
+        Ok(fs::openat(&self.fd, name, flags, Mode::empty())?)
+    }
+
+    fn open_folder(&self, name: &OsStr) -> io::Result<Self> {
+        let (fd, open_files) = (self.open(name, FOLDER)?, Arc::clone(&self.open_files));
+        Ok(Self { fd, links: self.links, listed: Mutex::default(), open_files })
+    }
+
+    fn raw_stat(&self, name: &OsStr) -> io::Result<fs::Stat> {
+        let flags = match self.links {
+            Links::Ignore => AtFlags::SYMLINK_NOFOLLOW,
+            Links::Follow => AtFlags::empty(),
+        };
+        Ok(fs::statat(&self.fd, name, flags)?)
+    }
+
+    /// The kind of a listed entry, or nothing if it has gone since.
+    fn kind(&self, name: &OsStr, listed: FileType) -> io::Result<Option<Kind>> {
+        let is_followed = listed == FileType::Symlink && self.links == Links::Follow;
+        if !is_followed && listed != FileType::Unknown {
+            return Ok(Some(kind(listed)));
+        }
+        match self.stat(name) {
+            Ok(stat) => Ok(Some(stat.kind)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            // Its target may be a volume that is not mounted, so this is not "gone".
+            Err(_) if fs::readlinkat(&self.fd, name, Vec::new()).is_ok() => {
+                Err(io::Error::other(format!("the link {} leads nowhere", name.display())))
+            }
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Takes on another folder's permissions, so that whoever can use that one can use this one,
+    /// and nobody else: a sweep by root must not lock the service's user out.
+    fn imitate(&self, model: &fs::Stat) {
+        // Only root can give a folder away, and some mounts have no owners or modes at all.
+        let group = Some(Gid::from_raw(model.st_gid));
+        let _ = fs::fchown(&self.fd, Some(Uid::from_raw(model.st_uid)), group)
+            .or_else(|_| fs::fchown(&self.fd, None, group));
+        let _ = fs::fchmod(&self.fd, Mode::from_raw_mode(model.st_mode) | Mode::RWXU);
+    }
+}
+
+impl Folder for Local {
+    fn child(&self, name: &OsStr) -> io::Result<Handle> {
+        Ok(Arc::new(self.open_folder(name)?))
+    }
+
+    fn create_child(&self, name: &OsStr, like: &dyn Folder) -> io::Result<Handle> {
+        match self.child(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            found => return found,
+        }
+        let model = fs::fstat(&Self::of(like)?.fd)?;
+        match fs::mkdirat(&self.fd, name, Mode::from_raw_mode(model.st_mode) | Mode::RWXU) {
+            Err(Errno::EXIST) => return self.child(name),
+            made => made?,
+        }
+        let child = self.open_folder(name)?;
+        child.imitate(&model);
+        Ok(Arc::new(child))
+    }
+
+    fn list(&self, visit: &mut dyn FnMut(Entry<'_>)) -> io::Result<()> {
+        let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
+        if std::mem::replace(&mut *listed, true) {
+            fs::seek(&self.fd, fs::SeekFrom::Start(0))?;
+        }
+        let mut buffer = [MaybeUninit::uninit(); 64 << 10];
+        let mut entries = RawDir::new(&self.fd, &mut buffer);
+        while let Some(entry) = entries.next() {
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if name != "."
+                && name != ".."
+                && let Some(kind) = self.kind(name, entry.file_type())?
+            {
+                visit(Entry { name, kind, stat: None });
+            }
+        }
+        Ok(())
+    }
+
+    fn stat(&self, name: &OsStr) -> io::Result<Stat> {
+        let stat = self.raw_stat(name)?;
+        let millis = i128::from(stat.st_mtime) * 1000 + i128::from(stat.st_mtime_nsec) / 1_000_000;
+        Ok(Stat {
+            kind: kind(FileType::from_raw_mode(stat.st_mode)),
+            len: stat.st_size.try_into().unwrap_or(0),
+            modified: Timestamp::from_millis(millis.try_into().unwrap_or(i64::MAX)),
+        })
+    }
+
+    fn read(&self, name: &OsStr, range: Range<u64>) -> io::Result<Box<dyn Read + Send>> {
+        // Opening a pipe that took the file's place would otherwise wait for ever.
+        let mut file = File::from(self.open(name, READ | OFlags::NONBLOCK)?);
+        file.seek(SeekFrom::Start(range.start))?;
+        Ok(Box::new(file.take(range.end.saturating_sub(range.start))))
+    }
+
+    fn is_being_written(&self, name: &OsStr) -> io::Result<bool> {
+        let inodes = self.open_files.named(name);
+        Ok(!inodes.is_empty() && inodes.contains(&self.raw_stat(name)?.st_ino))
+    }
+
+    fn move_file(&self, name: &OsStr, to: &dyn Folder) -> io::Result<()> {
+        let to = &Self::of(to)?.fd;
+        match fs::renameat_with(&self.fd, name, to, name, RenameFlags::NOREPLACE) {
+            // NFS, CephFS and Lustre have no such rename. A hard link never replaces either.
+            Err(Errno::INVAL) => {
+                fs::linkat(&self.fd, name, to, name, AtFlags::empty())?;
+                self.remove_file(name)
+            }
+            moved => Ok(moved?),
+        }
+    }
+
+    fn remove_file(&self, name: &OsStr) -> io::Result<()> {
+        Ok(fs::unlinkat(&self.fd, name, AtFlags::empty())?)
+    }
+
+    fn remove_empty_folder(&self, name: &OsStr) -> io::Result<()> {
+        Ok(fs::unlinkat(&self.fd, name, AtFlags::REMOVEDIR)?)
+    }
+}
+
+fn kind(file_type: FileType) -> Kind {
+    match file_type {
+        FileType::RegularFile => Kind::File,
+        FileType::Directory => Kind::Folder,
+        _ => Kind::Other,
+    }
+}

@@ -1,0 +1,116 @@
+//! The quarantine: `ROOT/.lakesweep/BATCH/PATH`, where `PATH` is where the file was below `ROOT`.
+//!
+//! A batch's name says when, why and by which run, so the folder is its own record: there is no
+//! manifest that a crash could leave out of step.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use chrono::{DateTime, NaiveDateTime};
+
+use super::{Handle, Kind};
+use crate::report::RunId;
+use crate::time::Timestamp;
+
+/// The quarantine's name, at the top of its root.
+pub(crate) const FOLDER: &str = ".lakesweep";
+const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
+
+/// Which rules put files away, and so which may purge them. One folder can be a root of both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Origin {
+    Flink,
+    Leases,
+}
+
+/// Files put away together, such as `20270101T030000.250Z-flink-run-12`. Batches sort by time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Batch {
+    /// When the run began, which tells apart runs of one number from different catalogs. Outside a
+    /// run, when the file was moved.
+    pub at: Timestamp,
+    pub origin: Origin,
+    pub run: Option<RunId>,
+}
+
+impl Batch {
+    /// Where the file at `relative` goes. Both paths start at the root.
+    pub(crate) fn path(&self, relative: &Path) -> PathBuf {
+        Path::new(FOLDER).join(self.to_string()).join(relative)
+    }
+
+    /// Opens the folder at `relative`, and its place in this batch, which is made if need be.
+    pub(crate) fn prepare(&self, root: &Handle, relative: &Path) -> io::Result<(Handle, Handle)> {
+        let top = root.create_child(FOLDER.as_ref(), &**root)?;
+        mirror(root, &top.create_child(self.to_string().as_ref(), &**root)?, relative)
+    }
+
+    fn named(name: &OsStr) -> Option<Self> {
+        let (time, rest) = name.to_str()?.split_once('-')?;
+        let (origin, run) = match rest.split_once("-run-") {
+            Some((origin, run)) => (origin, Some(RunId(run.parse().ok()?))),
+            None => (rest, None),
+        };
+        let origin = if origin == "flink" { Origin::Flink } else { Origin::Leases };
+        let at = NaiveDateTime::parse_from_str(time, TIME).ok()?.and_utc().timestamp_millis();
+        let batch = Self { at: Timestamp::from_millis(at), origin, run };
+        (*name == *batch.to_string()).then_some(batch)
+    }
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = DateTime::from_timestamp_millis(self.at.millis()).unwrap_or_default();
+        let origin = match self.origin {
+            Origin::Flink => "flink",
+            Origin::Leases => "leases",
+        };
+        write!(f, "{}-{origin}", time.format(TIME))?;
+        self.run.map_or(Ok(()), |run| write!(f, "-run-{run}"))
+    }
+}
+
+/// The batches in a root's quarantine, oldest first. Anything else in it is not ours to touch.
+pub(crate) fn batches(root: &Handle) -> io::Result<Vec<Batch>> {
+    let mut batches = Vec::new();
+    let listed = root.child(FOLDER.as_ref()).and_then(|top| {
+        top.list(&mut |entry| {
+            batches.extend(Batch::named(entry.name).filter(|_| entry.kind == Kind::Folder));
+        })
+    });
+    match listed {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => batches.sort(),
+    }
+    Ok(batches)
+}
+
+/// Opens `relative` below `from`, and below `to`, where missing folders are made like their twins.
+pub(crate) fn mirror(from: &Handle, to: &Handle, relative: &Path) -> io::Result<(Handle, Handle)> {
+    relative.iter().try_fold((Arc::clone(from), Arc::clone(to)), |(from, to), name| {
+        let from = from.child(name)?;
+        let to = to.create_child(name, &*from)?;
+        Ok((from, to))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_known_by_its_name_alone() {
+        let at = Timestamp::from_millis(1_798_772_400_250);
+        let swept = Batch { at, origin: Origin::Flink, run: Some(RunId(12)) };
+        assert_eq!(swept.to_string(), "20270101T030000.250Z-flink-run-12");
+        for batch in [swept, Batch { at, origin: Origin::Leases, run: None }] {
+            assert_eq!(Batch::named(batch.to_string().as_ref()), Some(batch));
+        }
+        for other in ["notes", "20270101T030000.250Z-mine", "20270101T030000.250Z-flink-run-012"] {
+            assert_eq!(Batch::named(other.as_ref()), None);
+        }
+    }
+}
