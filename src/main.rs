@@ -1,3 +1,5 @@
 //! The `lakesweep` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    lakesweep::cli::main()
+}

@@ -1,0 +1,3 @@
+//! Times the binary.
+
+fn main() {}

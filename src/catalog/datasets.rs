@@ -1,0 +1,125 @@
+//! What writers and readers do to the built-in tables. Each function runs inside the caller's transaction.
+
+use super::db::{Db, Dialect, Value, params};
+use super::{Error, Result};
+use crate::retention::{DatasetId, Kind, Version};
+
+/// One of the two tables that hold a version's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Chunks,
+    Splits,
+}
+
+impl Part {
+    /// In the order of the sweep: a chunk goes before the split that it points to.
+    pub const ALL: [Self; 2] = [Self::Chunks, Self::Splits];
+
+    pub fn table(self) -> &'static str {
+        match self {
+            Self::Chunks => "partition_chunks",
+            Self::Splits => "multi_splits",
+        }
+    }
+}
+
+pub(crate) fn put_source(db: &mut Db, name: &str, expire_after_ms: Option<i64>) -> Result<()> {
+    let source = params![name, expire_after_ms];
+    let update = "UPDATE sources SET expire_after_ms = $2 WHERE lower(name) = lower($1)";
+    if db.execute(update, &source)? == 0 {
+        db.execute("INSERT INTO sources (name, expire_after_ms) VALUES ($1, $2)", &source)?;
+    }
+    Ok(())
+}
+
+/// Stores rows of a version, as (split key, payload). A key that is there already is an error.
+pub(crate) fn add<'a>(
+    db: &mut Db,
+    part: Part,
+    dataset: &DatasetId,
+    version: Version,
+    rows: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+) -> Result<()> {
+    let rows =
+        rows.into_iter().map(|(key, payload)| params![dataset.as_str(), version.0, key, payload]);
+    let sql = format!(
+        "INSERT INTO {} (dataset_id, version, split_key, payload) VALUES {{rows}}",
+        part.table()
+    );
+    db.insert(&sql, &rows.collect::<Vec<_>>())
+}
+
+/// A version's rows as (split key, payload), in the order of their keys.
+pub(crate) fn list(
+    db: &mut Db,
+    part: Part,
+    dataset: &DatasetId,
+    version: Version,
+) -> Result<Vec<(String, Option<Vec<u8>>)>> {
+    let sql = format!(
+        "SELECT split_key, payload FROM {} WHERE dataset_id = $1 AND version = $2 ORDER BY split_key",
+        part.table()
+    );
+    db.rows(&sql, &params![dataset.as_str(), version.0], |row| {
+        let payload = match &row.0[1] {
+            Value::Text(text) => Some(text.clone().into_bytes()),
+            _ => row.get(1)?,
+        };
+        Ok((row.get(0)?, payload))
+    })
+}
+
+pub(crate) fn current_version(db: &mut Db, dataset: &DatasetId) -> Result<Option<Version>> {
+    let sql = "SELECT current_version FROM datasets WHERE id = $1";
+    Ok(db.scalar::<Option<i64>>(sql, &params![dataset.as_str()])?.flatten().map(Version))
+}
+
+/// Lists the dataset, if it is new, and makes `version` its current one.
+pub(crate) fn make_current(
+    db: &mut Db,
+    dataset: &DatasetId,
+    source: Option<&str>,
+    kind: Kind,
+    version: Version,
+) -> Result<()> {
+    refuse_swept(db, dataset, version)?;
+    let sql = "INSERT INTO datasets (id, source, kind, current_version) VALUES ($1, $2, $3, $4) \
+               ON CONFLICT (id) DO UPDATE SET source = $2, kind = $3, current_version = $4";
+    db.execute(sql, &params![dataset.as_str(), source, kind.name(), version.0]).map(drop)
+}
+
+/// Whether it was listed. Its rows go with the first sweep after the grace.
+pub(crate) fn drop_dataset(db: &mut Db, dataset: &DatasetId) -> Result<bool> {
+    Ok(db.execute("DELETE FROM datasets WHERE id = $1", &params![dataset.as_str()])? > 0)
+}
+
+/// Keeps a version from the sweep until its row in `lakesweep_pins` is deleted.
+pub(crate) fn pin(db: &mut Db, dataset: &DatasetId, version: Version, holder: &str) -> Result<()> {
+    refuse_swept(db, dataset, version)?;
+    let sql = "INSERT INTO lakesweep_pins (dataset_id, version, holder) VALUES ($1, $2, $3) \
+               ON CONFLICT DO NOTHING";
+    db.execute(sql, &params![dataset.as_str(), version.0, holder]).map(drop)
+}
+
+fn refuse_swept(db: &mut Db, dataset: &DatasetId, version: Version) -> Result<()> {
+    lock(db, &[dataset.as_str().into()])?;
+    let sql = "SELECT last_version FROM lakesweep_swept WHERE dataset_id = $1 AND first_version <= $2 \
+               ORDER BY first_version DESC LIMIT 1";
+    match db.scalar::<i64>(sql, &params![dataset.as_str(), version.0])? {
+        Some(last) if version.0 <= last => {
+            Err(Error::Swept { dataset: dataset.to_string(), version: version.0 })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Shuts these datasets' gates until the transaction ends. The triggers on `datasets` pass through the
+/// same gate, so whoever comes second sees what the first did, or fails to serialize.
+pub(super) fn lock(db: &mut Db, datasets: &[Value]) -> Result<()> {
+    if db.dialect() == Dialect::Sqlite {
+        return Ok(());
+    }
+    let sql = "INSERT INTO lakesweep_datasets AS d (id) VALUES {rows} \
+               ON CONFLICT (id) DO UPDATE SET dropped_at = d.dropped_at";
+    db.insert(sql, datasets.as_chunks::<1>().0)
+}

@@ -1,0 +1,153 @@
+//! The commands that run once and report.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use serde_json::json;
+
+use super::args::{Cli, PipelineFlags, Scope, Which};
+use super::{Failure, Global, render, terminal};
+use crate::catalog::Catalog;
+use crate::config::Config;
+use crate::report::{Check, Report, Status};
+use crate::sweep::{self, Control, Options};
+
+type Exit = Result<ExitCode, Failure>;
+
+fn exit_code(status: Status) -> Exit {
+    Ok(match status {
+        Status::Done => ExitCode::SUCCESS,
+        Status::Refused => Failure::REFUSED.into(),
+        Status::Failed | Status::Interrupted | Status::Running => Failure::FAILED.into(),
+    })
+}
+
+pub(super) fn init(global: &Global) -> Exit {
+    let config = global.config()?;
+    Catalog::init(&config.catalog)?;
+    let catalog = config.catalog.database.to_string();
+    global.print(&json!({ "catalog": catalog }), || format!("The catalog {catalog} is ready.\n"));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn plan(global: &Global, scope: &Scope) -> Exit {
+    let config = global.config_with(&scope.pipeline)?;
+    let mut catalog = Catalog::open_read_only(&config.catalog)?;
+    let options = Options { force: scope.force, validate: scope.validate, compact: false };
+    attend(global, |control| sweep::plan(&mut catalog, &config, options, control))
+}
+
+pub(super) fn sweep(global: &Global, scope: &Scope, compact: bool) -> Exit {
+    let config = global.config_with(&scope.pipeline)?;
+    let mut catalog = Catalog::open(&config.catalog)?;
+    let options = Options { force: scope.force, validate: scope.validate, compact };
+    attend(global, |control| sweep::sweep(&mut catalog, &config, options, control))
+}
+
+/// Runs a plan or a sweep with a progress bar and Ctrl-C, and prints its report.
+fn attend(global: &Global, run: impl FnOnce(Control<'_>) -> Result<Report, sweep::Error>) -> Exit {
+    let stop = terminal::stop_on_signal().map_err(Failure::failed)?;
+    let bar = terminal::Bar::new();
+    let report = run(Control {
+        stop: &|| stop.load(Ordering::Relaxed),
+        progress: &|at| bar.show(at),
+        ..Control::default()
+    });
+    drop(bar);
+    let report = report?;
+    global.print(&report, || render::report(&report, global.verbose));
+    exit_code(report.status)
+}
+
+pub(super) fn runs(global: &Global, limit: u64) -> Exit {
+    let runs = Catalog::open_read_only(&global.config()?.catalog)?.runs(limit)?;
+    global.print(&json!({ "runs": runs }), || render::runs(&runs));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn one_run(global: &Global, Which(run): Which) -> Exit {
+    let mut catalog = Catalog::open_read_only(&global.config()?.catalog)?;
+    let record = match run {
+        Some(run) => catalog.run(run)?,
+        None => catalog.runs(1)?.pop(),
+    };
+    let record =
+        record.ok_or_else(|| Failure::failed("there is no such run; see `lakesweep runs`"))?;
+    let (report, actions) = (catalog.report(record.run)?, catalog.actions(record.run)?);
+    #[derive(serde::Serialize)]
+    struct Document<Record, Report, Actions> {
+        run: Record,
+        report: Report,
+        actions: Actions,
+    }
+    let document = Document { run: &record, report: &report, actions: &actions };
+    global.print(&document, || render::one_run(&record, report.as_ref(), &actions, global.verbose));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn explain(global: &Global, pipeline: &PipelineFlags, subject: &str) -> Exit {
+    let config = global.config_with(pipeline)?;
+    let mut catalog = Catalog::open_read_only(&config.catalog)?;
+    let verdicts = sweep::explain(&mut catalog, &config, subject)?;
+    if verdicts.is_empty() {
+        return Err(Failure::failed(format!(
+            "{subject:?} is neither a dataset in the catalog nor a file below a Flink output or a lease root"
+        )));
+    }
+    global.print(&json!({ "subject": subject, "verdicts": verdicts }), || {
+        render::verdicts(&verdicts)
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn undo(global: &Global, pipeline: &PipelineFlags, Which(run): Which) -> Exit {
+    let config = global.config_with(pipeline)?;
+    // The quarantine is enough by itself, so a catalog that is lost must not stand in the way.
+    let history = Catalog::open_read_only(&config.catalog).and_then(|mut catalog| {
+        let record = run.map(|run| catalog.run(run)).transpose()?.flatten();
+        Ok((catalog.quarantine_places()?, record.map(|record| record.started_at)))
+    });
+    let (places, started_at) = history.unwrap_or_default();
+    let Some((run, passes)) = sweep::undo(&config, &places, run, started_at) else {
+        let whose = run.map_or("any run".into(), |run| format!("run {run}"));
+        return Err(Failure::failed(format!(
+            "no file of {whose} is in quarantine; files are purged after `quarantine.keep`, and \
+             deleted rows cannot be put back"
+        )));
+    };
+    let status = Status::after(&passes);
+    let document = json!({ "run": run, "status": status, "passes": passes });
+    global.print(&document, || render::undone(run, &passes, global.verbose));
+    exit_code(status)
+}
+
+pub(super) fn check(global: &Global, pipeline: &PipelineFlags) -> Exit {
+    let config: Config = global.config_with(pipeline)?;
+    let mut checks = vec![Check::new("config", Ok::<_, &str>("valid"))];
+    checks.extend(sweep::check(&config));
+    checks.extend(crate::service::check(&config));
+    let ok = checks.iter().all(|check| check.ok);
+    global.print(&json!({ "ok": ok, "checks": checks }), || render::checks(&checks));
+    exit_code(if ok { Status::Done } else { Status::Failed })
+}
+
+pub(super) fn generate(folder: &Path) -> Exit {
+    let write = || -> io::Result<()> {
+        let (man, completions) = (folder.join("man"), folder.join("completions"));
+        fs::create_dir_all(&man)?;
+        fs::create_dir_all(&completions)?;
+        for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+            clap_complete::generate_to(shell, &mut Cli::command(), "lakesweep", &completions)?;
+        }
+        clap_mangen::generate_to(Cli::command(), man)
+    };
+    write().map_err(|cause| {
+        Failure::failed(format!("cannot write to {}: {cause}", folder.display()))
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,109 @@
+//! The command line: arguments in, reports and exit codes out.
+
+mod args;
+mod commands;
+mod hold;
+mod lease;
+mod render;
+mod serve;
+mod settings;
+mod status;
+mod terminal;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub(crate) use args::Global;
+use args::{Cli, Command};
+use clap::Parser;
+use serde::Serialize;
+
+use crate::report::Plain;
+use crate::{catalog, sweep};
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    terminal::start_logging(matches!(command, Command::Serve(_)), global.verbose);
+    let result = match command {
+        Command::Init => commands::init(&global),
+        Command::Plan(scope) => commands::plan(&global, &scope),
+        Command::Sweep { scope, compact } => commands::sweep(&global, &scope, compact),
+        Command::Serve(args) => serve::run(&global, args),
+        Command::Status(args) => status::run(&global, args),
+        Command::Runs { run: Some(run), .. } => commands::one_run(&global, run),
+        Command::Runs { run: None, limit } => commands::runs(&global, limit),
+        Command::Explain { subject, pipeline } => commands::explain(&global, &pipeline, &subject),
+        Command::Undo { run, pipeline } => commands::undo(&global, &pipeline, run),
+        Command::Check(pipeline) => commands::check(&global, &pipeline),
+        Command::Lease(args) => lease::run(&global, args),
+        Command::Hold(args) => hold::run(&global, args),
+        Command::Generate { folder } => commands::generate(&folder),
+    };
+    result.unwrap_or_else(|Failure { code, message }| {
+        let _ = writeln!(io::stderr(), "error: {}", Plain(&message));
+        global.print(&serde_json::json!({ "error": message }), String::new);
+        code.into()
+    })
+}
+
+/// Why a command could not do its work.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl Failure {
+    pub const FAILED: u8 = 1;
+    pub const USAGE: u8 = 2;
+    pub const REFUSED: u8 = 3;
+
+    pub fn failed(message: impl Display) -> Self {
+        Self { code: Self::FAILED, message: message.to_string() }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self { code: Self::USAGE, message: message.to_string() }
+    }
+
+    pub fn refused(message: impl Display) -> Self {
+        Self { code: Self::REFUSED, message: message.to_string() }
+    }
+}
+
+impl From<catalog::Error> for Failure {
+    fn from(error: catalog::Error) -> Self {
+        match error {
+            catalog::Error::RunInProgress { .. } | catalog::Error::Swept { .. } => {
+                Self::refused(error)
+            }
+            _ => Self::failed(error),
+        }
+    }
+}
+
+impl From<sweep::Error> for Failure {
+    fn from(error: sweep::Error) -> Self {
+        match error {
+            sweep::Error::Catalog(error) => error.into(),
+            sweep::Error::NoGrace => Self::usage(error),
+        }
+    }
+}
+
+impl Global {
+    /// Prints a command's result: `value` with `--json`, and otherwise the text for people.
+    pub fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
+        let mut stdout = io::BufWriter::new(io::stdout().lock());
+        // The work is done, and a reader that has left, such as `head`, does not undo it.
+        let _ = match self.json {
+            true => serde_json::to_writer_pretty(&mut stdout, value)
+                .map_err(Into::into)
+                .and_then(|()| writeln!(stdout)),
+            false => stdout.write_all(text().as_bytes()),
+        };
+    }
+}

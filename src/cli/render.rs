@@ -1,0 +1,243 @@
+//! Reports as people read them.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use indicatif::HumanCount;
+
+use crate::catalog::RunRecord;
+use crate::report::{
+    Action, Amount, Check, Finding, Outcome, Pass, PassKind, Plain, Report, RunId, Status,
+};
+use crate::time::brief;
+
+/// Examples for each reason, and lines of `runs RUN`, without `--verbose`.
+const FEW_EXAMPLES: usize = 3;
+const FEW_ACTIONS: usize = 100;
+/// The figures that are shown without `--verbose`.
+const HEADLINE_MEASURES: [&str; 2] = ["reusable_bytes", "returned_bytes"];
+
+/// Columns that fit the terminal. A heading that starts with `>` aligns its column to the right.
+pub(super) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_header(headings.map(|heading| heading.trim_start_matches('>')));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| Plain(&cell).to_string())));
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        if heading.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt() + "\n"
+}
+
+pub(super) fn report(report: &Report, verbose: bool) -> String {
+    let plan = report.run.is_none();
+    let mut text = passes(&report.passes, plan, verbose);
+    if let Some(why) = &report.interruption {
+        text += &format!("Ended early: {}\n", Plain(why));
+    }
+    let changes = changes(&report.passes, plan);
+    let took = brief(Duration::from_millis(report.duration_ms));
+    text += &match report.run {
+        None => format!("Plan{}: {changes}. Nothing was changed.\n", trouble(report.status)),
+        Some(run) => format!("Run {run} took {took}{}: {changes}.\n", trouble(report.status)),
+    };
+    let moved = report.passes.iter().any(|pass| pass.total(Outcome::Quarantined).count > 0);
+    if let Some(run) = report.run.filter(|_| moved) {
+        text += &format!("`lakesweep undo {run}` puts the files back.\n");
+    }
+    text
+}
+
+pub(super) fn undone(run: RunId, undone: &[Pass], verbose: bool) -> String {
+    format!(
+        "{}Undo of run {run}{}: {}.\nThe next sweep judges these files afresh.\n",
+        passes(undone, false, verbose),
+        trouble(Status::after(undone)),
+        changes(undone, false)
+    )
+}
+
+fn trouble(status: Status) -> &'static str {
+    match status {
+        Status::Done | Status::Running => "",
+        Status::Refused => ", and a guard refused",
+        Status::Failed => ", with errors",
+        Status::Interrupted => ", unfinished",
+    }
+}
+
+/// Such as `deleted 12 rows, quarantined 3 files (2.1 KiB)`.
+fn changes(passes: &[Pass], plan: bool) -> String {
+    use Outcome::*;
+    let parts =
+        [Deleted, Quarantined, Recovered, Restored, Purged].into_iter().filter_map(|outcome| {
+            let mut total = Amount::default();
+            passes.iter().for_each(|pass| total += pass.total(outcome));
+            let sum = amount(total, outcome == Deleted);
+            (total.count > 0).then(|| format!("{} {sum}", verb(outcome, plan)))
+        });
+    let parts: Vec<_> = parts.collect();
+    if parts.is_empty() { "nothing to remove".into() } else { parts.join(", ") }
+}
+
+fn passes(passes: &[Pass], plan: bool, verbose: bool) -> String {
+    let mut text = String::new();
+    for pass in passes {
+        let kind = match pass.kind {
+            PassKind::Catalog => "Catalog",
+            PassKind::Leases => "Leases",
+            PassKind::Flink => "Flink output",
+            PassKind::Quarantine => "Quarantine",
+        };
+        let mut body: String =
+            pass.findings.iter().map(|f| finding(pass, f, plan, verbose)).collect();
+        for (label, messages) in
+            [("error", &pass.errors), ("refused", &pass.refusals), ("note", &pass.notes)]
+        {
+            body.extend(messages.iter().map(|message| format!("  {label}: {}\n", Plain(message))));
+        }
+        if body.is_empty() {
+            body += "  nothing to remove\n";
+        }
+        let shown = pass
+            .measures
+            .iter()
+            .filter(|(name, _)| verbose || HEADLINE_MEASURES.contains(&name.as_str()));
+        let figures: Vec<_> = shown.map(|(name, &value)| measure(name, value)).collect();
+        if !figures.is_empty() {
+            body += &format!("  {}\n", figures.join(", "));
+        }
+        text += &format!("{kind}: {}\n{body}\n", Plain(&pass.place));
+    }
+    text
+}
+
+fn finding(pass: &Pass, finding: &Finding, plan: bool, verbose: bool) -> String {
+    let rows = pass.kind == PassKind::Catalog;
+    let mut text = format!(
+        "  {} {}: {}\n",
+        verb(finding.outcome, plan),
+        amount(finding.amount, rows),
+        finding.reason.replace('_', " ")
+    );
+    let mut unnamed = finding.amount.count;
+    for example in finding.examples.iter().take(if verbose { usize::MAX } else { FEW_EXAMPLES }) {
+        text += &format!("    {}\n      {}\n", Plain(&example.item), Plain(&example.why));
+        unnamed -= example.amount.count;
+    }
+    if unnamed > 0 {
+        text += &format!("    and {} more\n", amount(Amount::rows(unnamed), rows));
+    }
+    text
+}
+
+fn verb(outcome: Outcome, plan: bool) -> &'static str {
+    let (done, planned) = match outcome {
+        Outcome::Deleted => ("deleted", "would delete"),
+        Outcome::Quarantined => ("quarantined", "would quarantine"),
+        Outcome::Purged => ("purged", "would purge"),
+        Outcome::Restored => ("put back", "would put back"),
+        Outcome::Recovered => ("recovered", "would recover"),
+        Outcome::Held => ("kept", "would keep"),
+        Outcome::AlreadyGone => ("already gone", "already gone"),
+        Outcome::Failed => ("failed on", "would fail on"),
+    };
+    if plan { planned } else { done }
+}
+
+fn amount(Amount { count, bytes }: Amount, rows: bool) -> String {
+    let unit = if rows { "row" } else { "file" };
+    let counted = format!("{} {unit}{}", HumanCount(count), if count == 1 { "" } else { "s" });
+    if bytes == 0 { counted } else { format!("{counted} ({})", ByteSize(bytes)) }
+}
+
+fn measure(name: &str, value: u64) -> String {
+    let (name, value) = match (name, name.strip_suffix("_bytes"), name.strip_suffix("_ms")) {
+        ("reusable_bytes", ..) => ("free for new rows", ByteSize(value).to_string()),
+        ("returned_bytes", ..) => ("given back to the file system", ByteSize(value).to_string()),
+        (_, Some(name), _) => (name, ByteSize(value).to_string()),
+        (_, _, Some(name)) => (name, brief(Duration::from_millis(value))),
+        _ => (name, HumanCount(value).to_string()),
+    };
+    format!("{}: {value}", name.replace('_', " "))
+}
+
+pub(super) fn runs(runs: &[RunRecord]) -> String {
+    if runs.is_empty() {
+        return "No run has been recorded yet.\n".into();
+    }
+    let rows = runs.iter().map(|record| {
+        [
+            record.run.to_string(),
+            record.started_at.to_string(),
+            record.finished_at.map_or("-".into(), |end| brief(end.since(record.started_at))),
+            record.status.name().into(),
+            record.origin.clone(),
+            HumanCount(record.rows_deleted).to_string(),
+            HumanCount(record.files_moved).to_string(),
+            HumanCount(record.files_purged).to_string(),
+        ]
+    });
+    table(
+        [">RUN", "STARTED", ">TOOK", "STATUS", "BY", ">ROWS DELETED", ">FILES MOVED", ">PURGED"],
+        rows,
+    )
+}
+
+pub(super) fn one_run(
+    record: &RunRecord,
+    stored: Option<&Report>,
+    actions: &[Action],
+    verbose: bool,
+) -> String {
+    let mut text = runs(std::slice::from_ref(record)) + "\n";
+    let shown = &actions[..actions.len().min(if verbose { usize::MAX } else { FEW_ACTIONS })];
+    if !shown.is_empty() {
+        text += &(action_table(shown, false) + "\n");
+    }
+    if shown.len() < actions.len() {
+        text += &format!("--verbose lists {} actions.\n\n", HumanCount(actions.len() as u64));
+    }
+    if (actions.len() as u64) < record.actions {
+        let (kept, all) = (HumanCount(actions.len() as u64), HumanCount(record.actions));
+        text += &format!("The history keeps {kept} of this run's {all} actions.\n\n");
+    }
+    text + &stored.map(|stored| report(stored, verbose)).unwrap_or_default()
+}
+
+pub(super) fn verdicts(verdicts: &[Action]) -> String {
+    action_table(verdicts, true)
+}
+
+fn action_table(actions: &[Action], plan: bool) -> String {
+    let by_place = actions.chunk_by(|a, b| a.place == b.place).map(|actions| {
+        let rows = actions.iter().map(|action| {
+            let size = match action.amount {
+                Amount { count, bytes: 0 } => HumanCount(count).to_string(),
+                Amount { bytes, .. } => ByteSize(bytes).to_string(),
+            };
+            [verb(action.outcome, plan).into(), action.item.clone(), size, action.why.clone()]
+        });
+        format!(
+            "{}\n{}",
+            Plain(&actions[0].place),
+            table(["OUTCOME", "ITEM", ">SIZE", "WHY"], rows)
+        )
+    });
+    by_place.collect::<Vec<_>>().join("\n")
+}
+
+pub(super) fn checks(checks: &[Check]) -> String {
+    let line = |check: &Check| {
+        let mark = if check.ok { "ok  " } else { "FAIL" };
+        format!("{mark}  {}: {}\n", Plain(&check.subject), Plain(&check.detail))
+    };
+    checks.iter().map(line).collect()
+}

@@ -1,0 +1,154 @@
+//! The config file, parsed once into validated types.
+
+mod catalog;
+pub mod cluster;
+pub mod flink;
+pub mod http;
+pub mod leases;
+mod retention;
+pub mod schedule;
+pub(crate) mod value;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use catalog::{CatalogConfig, Database, OwnTable};
+pub use retention::{Policy, RetentionConfig, Terms};
+pub use value::Secret;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Everything that an operator can set. Every section is optional.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Where the catalog is, and which tables are swept.
+    pub catalog: CatalogConfig,
+    /// Which dataset versions stay.
+    pub retention: RetentionConfig,
+    /// The Flink pipelines.
+    pub flink: Vec<flink::Pipeline>,
+    /// Where files are leased, and for how long.
+    pub leases: leases::LeasesConfig,
+    /// How long swept files can be put back.
+    pub quarantine: QuarantineConfig,
+    /// When the service sweeps.
+    pub schedule: schedule::Schedule,
+    /// The election, if there are several replicas.
+    pub cluster: Option<cluster::ClusterConfig>,
+    /// Where the service listens.
+    pub http: http::HttpConfig,
+}
+
+/// The `[quarantine]` section.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct QuarantineConfig {
+    /// How long a file stays in quarantine before it is purged.
+    #[serde(deserialize_with = "value::duration")]
+    pub keep: Duration,
+}
+
+impl Default for QuarantineConfig {
+    fn default() -> Self {
+        Self { keep: 7 * 24 * value::HOUR }
+    }
+}
+
+/// A setting that parses and cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{key}: {problem}")]
+pub struct Invalid {
+    key: String,
+    problem: String,
+}
+
+impl Invalid {
+    pub(crate) fn new(key: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { key: key.into(), problem: problem.into() }
+    }
+}
+
+/// Why a config cannot be used. No message quotes a line, because the line may hold a password.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("cannot read the config {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{}, line {line}: {message}", path.display())]
+    Malformed { path: PathBuf, line: usize, message: String },
+    #[error("{}: {problem}", path.display())]
+    Invalid { path: PathBuf, problem: Invalid },
+}
+
+impl Config {
+    /// Reads and validates a config file. Its relative paths start at its own folder.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let unreadable = |cause| Error::Unreadable { path: path.into(), cause };
+        let text = read_text(path).map_err(unreadable)?;
+        Self::parse(&text, &std::path::absolute(path).map_err(unreadable)?)
+    }
+
+    /// Validates `text` as if it were the file at the absolute `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
+        let mut config: Self = toml::from_str(text).map_err(|error| {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+            Error::Malformed { path: path.into(), line, message: reword(error.message()) }
+        })?;
+        let base = path.parent().unwrap_or(path);
+        config.settle(base).map_err(|problem| Error::Invalid { path: path.into(), problem })?;
+        Ok(config)
+    }
+
+    /// The defaults, for use without a file. The catalog is `catalog.db` in `folder`.
+    pub fn without_file(folder: &Path) -> Result<Self, Invalid> {
+        let mut config = Self::default();
+        config.settle(folder)?;
+        Ok(config)
+    }
+
+    fn settle(&mut self, base: &Path) -> Result<(), Invalid> {
+        self.catalog.settle(base)?;
+        self.retention.settle(!self.catalog.tables.is_empty())?;
+        self.flink.iter_mut().try_for_each(|pipeline| pipeline.settle(base))?;
+        self.leases.settle(base)?;
+        self.schedule.settle(base)?;
+        self.cluster.iter_mut().try_for_each(|cluster| cluster.settle(base))?;
+        self.http.settle(base)
+    }
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB; is it the right file?"));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
+}
+
+/// Puts serde's message in the terms of a config file, with the nearest key to an unknown one.
+fn reword(message: &str) -> String {
+    let Some(names) = message.strip_prefix("unknown field ") else {
+        return message
+            .replace("missing field", "missing key")
+            .replace("map, expected a sequence", "found [name], expected a list or [[name]]")
+            .replace("expected a sequence", "expected a list, such as [\"...\"]");
+    };
+    let mut names = names.split('`').skip(1).step_by(2);
+    let unknown = names.next().unwrap_or_default();
+    let likeness = |key: &&str| strsim::jaro_winkler(&unknown.to_lowercase(), key);
+    let valid: Vec<&str> = names.collect();
+    match valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) => format!(
+            "unknown key `{unknown}`; the nearest valid key is `{nearest}` (valid here: {})",
+            valid.join(", ")
+        ),
+        None => format!("unknown key `{unknown}`"),
+    }
+}

@@ -1,0 +1,150 @@
+//! The `[retention]` section.
+
+use std::fmt;
+use std::time::Duration;
+
+use globset::{Glob, GlobMatcher};
+use serde::{Deserialize, Deserializer, de};
+
+use super::{Invalid, value};
+
+/// Which versions of a dataset are retained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Policy {
+    /// The current version.
+    KeepCurrent,
+    /// Every version from the current one, or from the source's expiry if that is earlier.
+    KeepValid,
+    /// Every version from the current one, or from `expire_after` ago if that is earlier.
+    Smart,
+}
+
+/// The settings that apply to one dataset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// The policy.
+    pub policy: Policy,
+    /// The window of [`Policy::Smart`].
+    pub expire_after: Duration,
+    /// How long a version that is not retained must have been unused.
+    pub grace: Duration,
+}
+
+/// Which dataset versions stay.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RetentionConfig {
+    policy: Policy,
+    #[serde(deserialize_with = "value::duration")]
+    expire_after: Duration,
+    #[serde(deserialize_with = "value::duration")]
+    grace: Duration,
+    #[serde(rename = "override")]
+    overrides: Vec<Override>,
+    /// The percentage of stored datasets that may vanish before the guard holds them.
+    #[serde(deserialize_with = "percentage")]
+    pub max_vanished: f64,
+    /// Whether every run visits every key.
+    pub validate: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Override {
+    source: Option<String>,
+    #[serde(deserialize_with = "glob")]
+    datasets: Option<GlobMatcher>,
+    policy: Option<Policy>,
+    #[serde(deserialize_with = "value::some_duration")]
+    expire_after: Option<Duration>,
+    #[serde(deserialize_with = "value::some_duration")]
+    grace: Option<Duration>,
+}
+
+impl Default for RetentionConfig {
+    fn default() -> Self {
+        Self {
+            policy: Policy::Smart,
+            expire_after: 3 * value::HOUR,
+            grace: 3 * value::HOUR,
+            overrides: Vec::new(),
+            max_vanished: 50.0,
+            validate: false,
+        }
+    }
+}
+
+impl RetentionConfig {
+    /// The terms for a dataset: those of the first override that matches it, over the general ones.
+    pub fn terms(&self, dataset: &str, source: Option<&str>) -> Terms {
+        let first = self.overrides.iter().find(|o| {
+            o.source.as_ref().is_none_or(|name| source.is_some_and(|s| s.to_lowercase() == *name))
+                && o.datasets.as_ref().is_none_or(|glob| glob.is_match(dataset))
+        });
+        Terms {
+            policy: first.and_then(|o| o.policy).unwrap_or(self.policy),
+            expire_after: first.and_then(|o| o.expire_after).unwrap_or(self.expire_after),
+            grace: first.and_then(|o| o.grace).unwrap_or(self.grace),
+        }
+    }
+
+    /// Whether some dataset would have no grace at all, which only `sweep --force` accepts.
+    pub fn lacks_grace(&self) -> bool {
+        let mut graces = self.overrides.iter().filter_map(|o| o.grace).chain([self.grace]);
+        graces.any(|grace| grace.as_millis() == 0)
+    }
+
+    pub(super) fn settle(&mut self, own_tables: bool) -> Result<(), Invalid> {
+        for (index, o) in self.overrides.iter_mut().enumerate() {
+            o.source = o.source.take().map(|name| name.to_lowercase());
+            let problem = if o.source.is_none() && o.datasets.is_none() {
+                "say what it applies to, with `source` or `datasets`"
+            } else if own_tables
+                && (o.source.is_some() || o.policy.is_some() || o.expire_after.is_some())
+            {
+                "with [[catalog.tables]], `keep` is the policy; only `datasets` and `grace` apply"
+            } else {
+                continue;
+            };
+            return Err(Invalid::new(format!("retention.override number {}", index + 1), problem));
+        }
+        Ok(())
+    }
+}
+
+impl TryFrom<String> for Policy {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let name = text.trim().to_lowercase().replace(['_', ' '], "-");
+        [Self::Smart, Self::KeepValid, Self::KeepCurrent]
+            .into_iter()
+            .find(|policy| policy.to_string() == name)
+            .ok_or_else(|| format!("{text:?} is no policy: use smart, keep-valid or keep-current"))
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::KeepCurrent => "keep-current",
+            Self::KeepValid => "keep-valid",
+            Self::Smart => "smart",
+        })
+    }
+}
+
+fn glob<'de, D: Deserializer<'de>>(input: D) -> Result<Option<GlobMatcher>, D::Error> {
+    let glob = Glob::new(&String::deserialize(input)?).map_err(de::Error::custom)?;
+    Ok(Some(glob.compile_matcher()))
+}
+
+/// A bare number is refused: 0.5 could be a half, or half a percent.
+fn percentage<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    let value = toml::Value::deserialize(input)?;
+    let number = value.as_str().and_then(|text| text.trim().strip_suffix('%')?.trim().parse().ok());
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or_else(|| {
+        de::Error::custom(format!("{value} is not a percentage: write \"0%\" to \"100%\""))
+    })
+}

@@ -1,0 +1,1 @@
+//! Flink's temporary files.

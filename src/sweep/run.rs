@@ -1,0 +1,191 @@
+//! What a pass is handed: the settings, the catalog, and the ways to report and to be stopped.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
+
+use backon::{BlockingRetryable, ExponentialBuilder};
+
+use crate::catalog::{self, Catalog, Due};
+use crate::config::Config;
+use crate::report::{Action, Pass, PassKind, Report, RunId, Status};
+use crate::time::Timestamp;
+
+/// The flags of `sweep`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Lift the guards.
+    pub force: bool,
+    /// Visit every key of the catalog, and check that seeking finds the same.
+    pub validate: bool,
+    /// Give a SQLite catalog's free space back to the file system.
+    pub compact: bool,
+}
+
+/// How far a stage of a run has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress<'a> {
+    /// What is being done, such as `sweeping datasets`.
+    pub stage: &'a str,
+    /// How many items are done.
+    pub done: u64,
+    /// How many there are, if that is known.
+    pub total: Option<u64>,
+}
+
+/// The caller's hold on a run.
+#[derive(Clone, Copy)]
+pub struct Control<'a> {
+    /// Who runs it, for the history.
+    pub origin: &'a str,
+    /// What must hold for it to begin.
+    pub due: Due,
+    /// Asked before each batch. Once it says so, the run ends.
+    pub stop: &'a (dyn Fn() -> bool + Sync),
+    /// Called between batches, when no transaction is open.
+    pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
+}
+
+impl Default for Control<'_> {
+    fn default() -> Self {
+        Self { origin: "shell", due: Due::Now, stop: &|| false, progress: &|_| {} }
+    }
+}
+
+/// Why a pass ends early.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Halt {
+    #[error("it was asked to stop")]
+    Stopped,
+    /// Being fenced ends the run. Any other failure ends only the pass.
+    #[error(transparent)]
+    Catalog(#[from] catalog::Error),
+}
+
+impl Halt {
+    pub fn ends_the_run(&self) -> bool {
+        matches!(self, Self::Stopped | Self::Catalog(catalog::Error::Fenced))
+    }
+}
+
+pub(crate) struct Run<'a> {
+    pub config: &'a Config,
+    pub options: Options,
+    pub control: Control<'a>,
+    catalog: &'a mut Catalog,
+    id: Option<RunId>,
+    started_at: Timestamp,
+    passes: Vec<Pass>,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn new(
+        catalog: &'a mut Catalog,
+        config: &'a Config,
+        options: Options,
+        control: Control<'a>,
+        id: Option<RunId>,
+        started_at: Timestamp,
+    ) -> Self {
+        Self { config, options, control, catalog, id, started_at, passes: Vec::new() }
+    }
+
+    /// A plan has none.
+    pub fn id(&self) -> Option<RunId> {
+        self.id
+    }
+
+    pub fn is_plan(&self) -> bool {
+        self.id.is_none()
+    }
+
+    /// The start of the run, by the catalog's clock. Nothing is judged by a later time.
+    pub fn now(&self) -> Timestamp {
+        self.started_at
+    }
+
+    pub fn catalog(&mut self) -> &mut Catalog {
+        self.catalog
+    }
+
+    /// Uses the catalog, and tries again with backoff while it is busy or away.
+    pub fn patiently<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Catalog) -> Result<T, catalog::Error>,
+    ) -> Result<T, catalog::Error> {
+        retry(self.control, || work(self.catalog))
+    }
+
+    pub fn is_leased(&mut self, path: &Path) -> Result<bool, catalog::Error> {
+        self.patiently(|catalog| Ok(catalog.is_initialised() && catalog.is_leased(path)?))
+    }
+
+    /// Fails once the run has been asked to stop.
+    pub fn check_stop(&self) -> Result<(), Halt> {
+        if (self.control.stop)() { Err(Halt::Stopped) } else { Ok(()) }
+    }
+
+    /// Comes before each small batch of changes outside the catalog.
+    pub fn gate(&mut self) -> Result<(), Halt> {
+        self.check_stop()?;
+        Ok(self.patiently(Catalog::check_fence)?)
+    }
+
+    pub fn progress(&self, stage: &str, done: u64, total: Option<u64>) {
+        (self.control.progress)(Progress { stage, done, total });
+    }
+
+    /// Lists what was done, for `runs RUN`. Each call is a transaction, so hand it many at once.
+    pub fn log(&mut self, actions: &[Action]) -> Result<(), Halt> {
+        Ok(self.patiently(|catalog| catalog.log_actions(actions))?)
+    }
+
+    /// Makes one pass. What it has counted is reported however it ends.
+    pub fn pass(
+        &mut self,
+        kind: PassKind,
+        place: impl Display,
+        work: impl FnOnce(&mut Self, &mut Pass) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
+        self.check_stop()?;
+        let mut pass = Pass::new(kind, place);
+        let result = match work(self, &mut pass) {
+            Err(halt) if !halt.ends_the_run() => {
+                pass.fail(halt);
+                Ok(())
+            }
+            result => result,
+        };
+        self.passes.push(pass);
+        result
+    }
+
+    pub(super) fn into_report(self, took: Duration, halt: Option<Halt>) -> Report {
+        Report {
+            run: self.id,
+            status: if halt.is_some() { Status::Interrupted } else { Status::after(&self.passes) },
+            started_at: self.started_at,
+            duration_ms: took.as_millis() as u64,
+            interruption: halt.map(|halt| halt.to_string()),
+            passes: self.passes,
+        }
+    }
+}
+
+/// Retries transient failures for some 15 s, which outlasts a restart of PostgreSQL.
+pub(super) fn retry<T>(
+    control: Control<'_>,
+    work: impl FnMut() -> Result<T, catalog::Error>,
+) -> Result<T, catalog::Error> {
+    let start = std::time::Instant::now();
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(20))
+        .with_max_delay(Duration::from_millis(500))
+        .without_max_times();
+    work.retry(backoff)
+        .when(|error| {
+            error.is_transient() && start.elapsed() < Duration::from_secs(15) && !(control.stop)()
+        })
+        .notify(|error, _| tracing::debug!(%error, "trying again"))
+        .call()
+}

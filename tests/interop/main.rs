@@ -1,0 +1,1 @@
+//! Tests that plain `cargo test` leaves out.

@@ -1,0 +1,60 @@
+//! A scratch lake, driven through the real binary and plain SQL, on either database.
+
+// Each test binary uses a part of this.
+#![allow(dead_code, unused_imports, unused_macros)]
+
+mod lake;
+mod postgres;
+mod sql;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub use lake::{Backend, Lake, Ran};
+pub use postgres::Postgres;
+pub use sql::Sql;
+
+pub const MINUTE: i64 = 60_000;
+pub const HOUR: i64 = 60 * MINUTE;
+
+/// For each `fn name(backend: Backend)`, the tests `name::sqlite` and `name::postgres`.
+macro_rules! on_both {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn sqlite() {
+                super::$name($crate::support::Backend::Sqlite);
+            }
+
+            #[test]
+            fn postgres() {
+                super::$name($crate::support::Backend::Postgres);
+            }
+        }
+    )*};
+}
+pub(crate) use on_both;
+
+/// The path of a program that `scripts/tool` knows, fetched if need be.
+pub fn tool(name: &str) -> PathBuf {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/tool");
+    let output = Command::new(script).arg(name).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "cannot find or fetch {name}");
+    String::from_utf8(output.stdout).unwrap().trim_end().into()
+}
+
+/// A loopback port that was free a moment ago.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Waits for another process to bring something about.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

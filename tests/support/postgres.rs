@@ -1,0 +1,117 @@
+//! A real PostgreSQL server on loopback, which ends with the process that started it.
+
+use std::fs::{self, File};
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Sql, eventually, free_port, tool};
+
+const NOBODY: u32 = 65534;
+
+pub struct Postgres {
+    /// Holds the data, and anything else that the server must read.
+    pub dir: PathBuf,
+    pub port: u16,
+    settings: Vec<String>,
+    server: Option<Child>,
+    janitor: Child,
+}
+
+impl Postgres {
+    /// The server that the tests of one binary share.
+    pub fn shared() -> &'static Self {
+        static SERVER: OnceLock<Postgres> = OnceLock::new();
+        SERVER.get_or_init(|| Self::start(&["fsync=off", "max_connections=200"]))
+    }
+
+    /// A server of one's own, with settings such as `listen_addresses=*`.
+    pub fn start(settings: &[&str]) -> Self {
+        let dir = tempfile::Builder::new().prefix("lakesweep-postgres").tempdir().unwrap().keep();
+        // A static is never dropped, so this waits for the end of its stdin to clean up.
+        let clean_up =
+            r#"read _; kill -QUIT "$(head -1 "$0/data/postmaster.pid")"; sleep 1; rm -rf "$0""#;
+        let janitor = Command::new("sh")
+            .args(["-c", clean_up])
+            .arg(&dir)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let settings = settings.iter().map(|setting| setting.to_string()).collect();
+        let mut postgres = Self { dir, port: free_port(), settings, server: None, janitor };
+        postgres.give(&postgres.dir);
+        let arguments =
+            ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync"];
+        let made = postgres.program("initdb").args(arguments).output().unwrap();
+        assert!(made.status.success(), "initdb: {}", String::from_utf8_lossy(&made.stderr));
+        postgres.resume(&[]);
+        postgres
+    }
+
+    /// Makes a file the server's.
+    pub fn give(&self, path: &std::path::Path) {
+        if rustix::process::geteuid().is_root() {
+            chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+    }
+
+    /// PostgreSQL will not run as root.
+    fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(tool(name));
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command.arg("-D").arg(self.dir.join("data")).current_dir(&self.dir);
+        command
+    }
+
+    /// Stops the server: `INT` is a fast shutdown, and `QUIT` a crash.
+    pub fn stop(&mut self, signal: Signal) {
+        if let Some(mut server) = self.server.take() {
+            kill_process(Pid::from_child(&server), signal).unwrap();
+            server.wait().unwrap();
+        }
+    }
+
+    /// Starts a stopped server again, with further settings.
+    pub fn resume(&mut self, settings: &[&str]) {
+        self.settings.extend(settings.iter().map(|setting| setting.to_string()));
+        let log = self.dir.join("log");
+        let mut command = self.program("postgres");
+        command.args(["-c", "listen_addresses=127.0.0.1", "-k", "", "-p", &self.port.to_string()]);
+        command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
+        let server =
+            command.stdout(Stdio::null()).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let server = self.server.insert(server);
+        eventually("PostgreSQL is ready", || {
+            let log = fs::read_to_string(&log).unwrap();
+            assert!(server.try_wait().unwrap().is_none(), "PostgreSQL ended: {log}");
+            log.contains("ready to accept connections")
+        });
+    }
+
+    pub fn url(&self, database: &str) -> String {
+        format!("postgres://postgres@127.0.0.1:{}/{database}", self.port)
+    }
+
+    /// The URL of a new, empty database.
+    pub fn create_database(&self) -> String {
+        let name = format!("lake_{}", uuid::Uuid::new_v4().simple());
+        Sql::try_open(&self.url("postgres")).unwrap().run(&format!("CREATE DATABASE {name}"));
+        self.url(&name)
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.stop(Signal::QUIT);
+        let _ = self.janitor.kill().and_then(|()| self.janitor.wait());
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}
