@@ -113,7 +113,8 @@ pub(super) fn undo(global: &Global, pipeline: &PipelineFlags, Which(run): Which)
         Ok((catalog.quarantine_places()?, record.map(|record| record.started_at)))
     });
     let (places, started_at) = history.unwrap_or_default();
-    let Some((run, passes)) = sweep::undo(&config, &places, run, started_at) else {
+    let undone = sweep::undo(&config, &places, run, started_at).map_err(Failure::failed)?;
+    let Some((run, passes)) = undone else {
         let whose = run.map_or("any run".into(), |run| format!("run {run}"));
         return Err(Failure::failed(format!(
             "no file of {whose} is in quarantine; files are purged after `quarantine.keep`, and \

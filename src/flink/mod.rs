@@ -1,1 +1,13 @@
-//! Flink's temporary files.
+//! Which of a Flink sink's temporary files are orphans, going by the job's own checkpoints.
+//!
+//! [`survey`] lists an output tree and reads its state; [`verdict`] and `jobs` are the rules.
+
+mod format;
+mod index;
+mod jobs;
+pub(crate) mod name;
+mod snapshot;
+pub(crate) mod state;
+pub(crate) mod survey;
+mod tree;
+pub(crate) mod verdict;

@@ -5,6 +5,7 @@ mod local;
 mod open_files;
 pub(crate) mod quarantine;
 pub(crate) mod sandbox;
+pub(crate) mod walk;
 
 use std::any::Any;
 use std::ffi::OsStr;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::config::flink::Location;
 use crate::time::Timestamp;
 
 /// An open folder, shared between threads.
@@ -92,12 +94,51 @@ pub(crate) fn open_local(root: &Path, links: Links) -> io::Result<Handle> {
     local::open(root, links)
 }
 
-/// Opens the folder at an HDFS address.
-pub(crate) fn open_hdfs(url: &str) -> io::Result<Handle> {
-    hdfs::open(url)
+/// Opens the folder `root`, wherever it is.
+pub(crate) fn open(root: &Location, links: Links) -> io::Result<Handle> {
+    match root {
+        Location::Local(path) => open_local(path, links),
+        Location::Hdfs(url) => hdfs::open(url),
+    }
+}
+
+/// Fails if this process could not make the quarantine in `root`. HDFS tells only when it is tried.
+pub(crate) fn check_writable(root: &Location) -> io::Result<()> {
+    match root {
+        Location::Local(path) => Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?),
+        Location::Hdfs(_) => Ok(()),
+    }
+}
+
+/// An error on or below `root` in words, with what to do if the sandbox may be its cause.
+pub(crate) fn explain(error: &io::Error, root: &Location) -> String {
+    match root {
+        Location::Local(path) => sandbox::explain(error, path),
+        Location::Hdfs(_) => error.to_string(),
+    }
+}
+
+/// Nothing instead of `NotFound`.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// Opens the folder at a relative path, one step at a time.
 pub(crate) fn descend(root: &Handle, path: &Path) -> io::Result<Handle> {
     path.iter().try_fold(Arc::clone(root), |folder, name| folder.child(name))
+}
+
+/// What the entry at a relative path is like, if there is one.
+pub(crate) fn stat_at(root: &Handle, path: &Path) -> io::Result<Option<Stat>> {
+    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
+    if_present(descend(root, folder).and_then(|folder| folder.stat(name)))
+}
+
+/// Says that the folder at `path` below `root` could not be listed.
+pub(crate) fn unlisted(root: &Location, path: &Path, error: &io::Error) -> String {
+    let (path, error) = (Path::new(&root.to_string()).join(path), explain(error, root));
+    format!("cannot list {}, so its files stay until it can be read: {error}", path.display())
 }

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDateTime};
 
-use super::{Handle, Kind};
+use super::walk::{Listing, Stop, walk};
+use super::{Handle, Kind, descend, if_present};
 use crate::report::RunId;
 use crate::time::Timestamp;
 
@@ -48,6 +49,40 @@ impl Batch {
         mirror(root, &top.create_child(self.to_string().as_ref(), &**root)?, relative)
     }
 
+    /// Opens the batch's folder.
+    pub(crate) fn open(&self, root: &Handle) -> io::Result<Handle> {
+        descend(root, &self.path(Path::new("")))
+    }
+
+    /// Lists the batch. Its paths are those that the files had below the root.
+    pub(crate) fn list(&self, root: &Handle, stop: Stop<'_>) -> Listing {
+        match if_present(self.open(root)) {
+            Ok(Some(folder)) => walk(&folder, stop, |_, _| true),
+            Ok(None) => Listing::default(),
+            Err(error) => Listing { failures: vec![(PathBuf::new(), error)], ..Listing::default() },
+        }
+    }
+
+    /// Removes those of the batch's listed `folders` that are empty by now, and so perhaps the batch.
+    pub(crate) fn prune(&self, root: &Handle, folders: &[Arc<Path>]) -> io::Result<()> {
+        let mut open: Option<(PathBuf, Handle)> = None;
+        for path in folders.iter().rev().map(|folder| self.path(folder)) {
+            let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { continue };
+            let parent = match open.take() {
+                Some((path, parent)) if path == above => Ok(parent),
+                _ => descend(root, above),
+            };
+            let Some(parent) = if_present(parent)? else { continue };
+            match if_present(parent.remove_empty_folder(name)) {
+                Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => {
+                    return Err(error);
+                }
+                _ => open = Some((above.into(), parent)),
+            }
+        }
+        Ok(())
+    }
+
     fn named(name: &OsStr) -> Option<Self> {
         let (time, rest) = name.to_str()?.split_once('-')?;
         let (origin, run) = match rest.split_once("-run-") {
@@ -81,10 +116,8 @@ pub(crate) fn batches(root: &Handle) -> io::Result<Vec<Batch>> {
             batches.extend(Batch::named(entry.name).filter(|_| entry.kind == Kind::Folder));
         })
     });
-    match listed {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-        _ => batches.sort(),
-    }
+    if_present(listed)?;
+    batches.sort();
     Ok(batches)
 }
 

@@ -1,14 +1,16 @@
 //! One run: its passes, in order. `plan`, `sweep` and `serve` all come through here.
 
+mod files;
 mod flink;
 mod leases;
 mod quarantine;
 mod rows;
 mod run;
+mod undo;
 
 use std::time::Instant;
 
-pub use quarantine::undo;
+pub use undo::undo;
 pub use run::{Control, Options, Progress};
 pub(crate) use run::{Halt, Run};
 
@@ -66,7 +68,7 @@ pub fn sweep(
 fn make_passes(mut run: Run<'_>) -> Report {
     let start = Instant::now();
     // Leases come first, so that an expired one no longer pins a version.
-    let passes = [leases::sweep, rows::sweep, flink::sweep];
+    let passes = [leases::sweep, rows::sweep, flink::sweep, quarantine::sweep];
     let halt = passes.into_iter().try_for_each(|pass| pass(&mut run)).err();
     run.into_report(start.elapsed(), halt)
 }

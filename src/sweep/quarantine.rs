@@ -1,17 +1,136 @@
-//! Purging the quarantine, and putting files back.
+//! The quarantine pass: purges what has been there long enough, and puts back what is needed.
 
-use crate::config::Config;
-use crate::report::{Pass, RunId};
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::time::Duration;
 
-/// Puts back the files that `run` moved or, for `None`, those of the newest run that moved any.
-/// It looks in the config's roots and in `remembered`, the places that the history names.
-/// `started_at` is when `run` began, if the history knows.
-/// Returns the run and a pass for each root, or `None` if no such files are in quarantine.
-pub fn undo(
-    _config: &Config,
-    _remembered: &[String],
-    _run: Option<RunId>,
-    _started_at: Option<crate::time::Timestamp>,
-) -> Option<(RunId, Vec<Pass>)> {
-    None
+use super::files::{Root, Step, Work, record};
+use super::{Halt, Run};
+use crate::config::flink::Location;
+use crate::flink::verdict::Keep;
+use crate::report::{Outcome, Pass, PassKind, Reason};
+use crate::storage::quarantine::{self, Batch, Origin};
+use crate::storage::walk::{Found, Listing};
+use crate::storage::{self, Links};
+use crate::time::{Timestamp, brief};
+
+/// What becomes of a quarantined file, and why.
+pub(super) enum Fate {
+    Due(Duration),
+    Waiting { until: Timestamp },
+    Claimed(Keep),
+}
+
+impl Fate {
+    /// `claim` is what the file's pipeline has against purging it.
+    pub(super) fn of(run: &Run<'_>, batch: Batch, claim: Option<Keep>) -> Self {
+        let until = batch.at.plus(run.config.quarantine.keep);
+        match claim {
+            Some(keep) if keep.is_needed() || is_due(run, batch) => Self::Claimed(keep),
+            None if is_due(run, batch) => Self::Due(run.now().since(batch.at)),
+            _ => Self::Waiting { until },
+        }
+    }
+
+    pub(super) fn step(&self) -> Option<Step> {
+        match self {
+            Self::Due(_) => Some(Step::Purge),
+            Self::Claimed(keep) if keep.is_needed() => Some(Step::PutBack),
+            _ => None,
+        }
+    }
+}
+
+/// However short `keep` is, no run purges what it moved itself.
+fn is_due(run: &Run<'_>, batch: Batch) -> bool {
+    batch.at.plus(run.config.quarantine.keep) <= run.now()
+        && (run.is_plan() || (batch.run, batch.at) != (run.id(), run.now()))
+}
+
+/// Gives every file of one batch its fate.
+pub(super) fn tend(
+    run: &mut Run<'_>,
+    pass: &mut Pass,
+    root: Root<'_>,
+    (batch, listing): (Batch, &Listing),
+    claim: impl Fn(&Found) -> Option<Keep>,
+) -> Result<(), Halt> {
+    let (mut needed, mut due) = (Vec::new(), Vec::new());
+    for file in &listing.files {
+        let fate = Fate::of(run, batch, claim(file));
+        match fate.step() {
+            Some(Step::Purge) => due.push((file, fate)),
+            Some(_) => needed.push((file, fate)),
+            None => record(pass, Outcome::Held, &fate, file),
+        }
+    }
+    Work { root, batch, step: Step::PutBack }.run(run, pass, &needed)?;
+    Work { root, batch, step: Step::Purge }.run(run, pass, &due)?;
+    if !run.is_plan() && (is_due(run, batch) || !needed.is_empty()) {
+        run.gate()?;
+        prune(pass, root, batch, listing);
+    }
+    Ok(())
+}
+
+pub(super) fn prune(pass: &mut Pass, root: Root<'_>, batch: Batch, listing: &Listing) {
+    if let Err(error) = batch.prune(root.folder, &listing.folders) {
+        let (path, error) = (batch.path(Path::new("")), storage::explain(&error, root.location));
+        pass.fail(format!("cannot remove the empty folders in {}: {error}", path.display()));
+    }
+}
+
+pub(super) fn report_unlisted(pass: &mut Pass, root: Root<'_>, batch: Batch, listing: &Listing) {
+    for (path, error) in &listing.failures {
+        pass.fail(storage::unlisted(root.location, &batch.path(path), error));
+    }
+}
+
+/// Purges what lease recovery put away. Flink's files go with their pipeline, which has their state.
+pub(super) fn sweep(run: &mut Run<'_>) -> Result<(), Halt> {
+    for path in &run.config.leases.roots {
+        let location = &Location::Local(path.clone());
+        let opened = storage::open(location, Links::Ignore).and_then(|folder| {
+            let mut batches = quarantine::batches(&folder)?;
+            batches.retain(|batch| batch.origin == Origin::Leases);
+            Ok((folder, batches))
+        });
+        if opened.as_ref().is_ok_and(|(_, batches)| batches.is_empty()) {
+            continue;
+        }
+        run.pass(PassKind::Quarantine, location, |run, pass| match &opened {
+            Ok((folder, batches)) => batches.iter().try_for_each(|&batch| {
+                let (root, listing) =
+                    (Root { location, folder }, batch.list(folder, run.control.stop));
+                run.check_stop()?;
+                report_unlisted(pass, root, batch, &listing);
+                tend(run, pass, root, (batch, &listing), |_| None)
+            }),
+            Err(error) => {
+                pass.fail(storage::unlisted(location, quarantine::FOLDER.as_ref(), error));
+                Ok(())
+            }
+        })?;
+    }
+    Ok(())
+}
+
+impl Reason for Fate {
+    fn code(&self) -> &'static str {
+        match self {
+            Self::Due(_) => "quarantine_over",
+            Self::Waiting { .. } => "in_quarantine",
+            Self::Claimed(keep) => keep.code(),
+        }
+    }
+}
+
+impl Display for Fate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Due(age) => write!(f, "it has been in quarantine for {}", brief(*age)),
+            Self::Waiting { until } => write!(f, "it is in quarantine until {until}"),
+            Self::Claimed(keep) => write!(f, "it was quarantined, but {keep}"),
+        }
+    }
 }

@@ -1,0 +1,305 @@
+//! The structure of `_metadata`, versions 3 to 7: Flink 1.11 to 2.x.
+
+use std::io::{BufRead, ErrorKind, Read, Result};
+
+use super::java;
+use super::wire::{Wire, nonsense};
+
+const MAGIC: [u8; 4] = [0x49, 0x60, 0x67, 0x2d];
+const MASTER_STATE_MAGIC: [u8; 4] = [0xc9, 0x6b, 0x16, 0x96];
+/// Flink nests handles three deep.
+const MAX_DEPTH: u8 = 8;
+
+/// The first byte of a handle.
+mod tag {
+    pub const NONE: u8 = 0;
+    pub const INLINE: u8 = 1;
+    pub const FILE: u8 = 2;
+    pub const KEY_GROUPS: u8 = 3;
+    pub const OPERATOR: u8 = 4;
+    pub const INCREMENTAL: u8 = 5;
+    pub const RELATIVE_FILE: u8 = 6;
+    pub const SAVEPOINT_KEY_GROUPS: u8 = 7;
+    pub const CHANGELOG: u8 = 8;
+    pub const INLINE_CHANGES: u8 = 9;
+    pub const FILE_CHANGES: u8 = 10;
+    pub const INCREMENTAL_V2: u8 = 11;
+    pub const KEY_GROUPS_V2: u8 = 12;
+    pub const FILE_CHANGES_V2: u8 = 13;
+    pub const CHANGELOG_V2: u8 = 14;
+    pub const SEGMENT: u8 = 15;
+    pub const EMPTY_SEGMENT: u8 = 16;
+    pub const MERGED_OPERATOR: u8 = 17;
+}
+
+/// Flink changed version 3 twice without changing its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Current,
+    /// Changelog handles had no ids and fewer sizes.
+    Flink114,
+    /// Channel state had no subtask index.
+    Flink111,
+}
+
+/// Whose state some bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Owner {
+    /// An operator with this id, or its coordinator.
+    Operator(u128),
+    /// Records that were between two operators during an unaligned checkpoint.
+    Channel,
+}
+
+/// State that is kept outside `_metadata`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StateFile {
+    /// As Flink saw it: absolute, or from the snapshot's folder.
+    pub path: Vec<u8>,
+    pub start: u64,
+    pub len: u64,
+}
+
+/// Is shown everything that could hold a sink's state, which keyed state cannot.
+pub(crate) trait Visitor {
+    fn operator(&mut self, id: u128);
+    fn inline(&mut self, owner: Owner, bytes: &mut dyn Read) -> Result<()>;
+    fn file(&mut self, owner: Owner, file: StateFile);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Summary {
+    pub checkpoint: u64,
+    /// The size of the keyed state, in `_metadata` and outside it.
+    pub keyed_bytes: u64,
+}
+
+/// Walks the whole file in whichever dialect fits, each time with a new stream and visitor.
+///
+/// A file that is cut short is `UnexpectedEof`, and one that is not understood is `InvalidData`.
+pub(crate) fn read<R: BufRead, V: Visitor>(
+    mut open: impl FnMut() -> Result<(R, V)>,
+) -> Result<(Summary, V)> {
+    let mut attempt = |dialect| {
+        let (bytes, mut visitor) = open()?;
+        read_as(dialect, bytes, &mut visitor).map(|summary| (summary, visitor))
+    };
+    attempt(Dialect::Current).or_else(|error| match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::InvalidData => {
+            attempt(Dialect::Flink114).or_else(|_| attempt(Dialect::Flink111)).or(Err(error))
+        }
+        _ => Err(error),
+    })
+}
+
+pub(crate) fn read_as(
+    dialect: Dialect,
+    bytes: impl BufRead,
+    visitor: &mut impl Visitor,
+) -> Result<Summary> {
+    let mut wire = Wire(bytes);
+    if wire.array()? != MAGIC {
+        return nonsense("it does not start as Flink's metadata does");
+    }
+    let version = match wire.int()? {
+        3 => 3,
+        version @ 4..=7 if dialect == Dialect::Current => version,
+        version => return nonsense(format!("metadata version {version}, where 3 to 7 are known")),
+    };
+    let summary = Summary { checkpoint: wire.size()?, keyed_bytes: 0 };
+    let mut walk = Walk { wire, visitor, version, dialect, summary, depth: 0 };
+    walk.each(Walk::master_state)?;
+    walk.each(Walk::operator)?;
+    if version >= 4 {
+        java::skip_object(&mut walk.wire)?;
+    }
+    walk.wire.end().map(|()| walk.summary)
+}
+
+struct Walk<'a, R, V> {
+    wire: Wire<R>,
+    visitor: &'a mut V,
+    version: i32,
+    dialect: Dialect,
+    summary: Summary,
+    depth: u8,
+}
+
+impl<R: BufRead, V: Visitor> Walk<'_, R, V> {
+    /// A count, and that many items.
+    fn each(&mut self, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        (0..self.wire.count()?).try_for_each(|_| item(self))
+    }
+
+    fn nested(&mut self, inner: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.depth == MAX_DEPTH {
+            return nonsense("handles nested without end");
+        }
+        self.depth += 1;
+        inner(self).map(|()| self.depth -= 1)
+    }
+
+    fn master_state(&mut self) -> Result<()> {
+        if self.wire.array()? != MASTER_STATE_MAGIC {
+            return nonsense("no master state where it belongs");
+        }
+        self.wire.skip_array(1).map(drop)
+    }
+
+    fn operator(&mut self) -> Result<()> {
+        if self.version >= 5 {
+            self.wire.skip_text()?; // Its name.
+            self.wire.skip_text()?; // Its uid.
+        }
+        let id = u128::from_be_bytes(self.wire.array()?);
+        self.visitor.operator(id);
+        self.wire.skip(4 + 4)?; // Its parallelism, and the maximum.
+        let owner = Owner::Operator(id);
+        self.stream(Some(owner))?; // Its coordinator.
+        // A negative count or index marks what has finished, and has no state.
+        for _ in 0..self.wire.int()? {
+            if self.wire.int()? >= 0 {
+                self.subtask(owner)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Operator and keyed state are each managed, then raw. Channels are inputs, then outputs.
+    fn subtask(&mut self, owner: Owner) -> Result<()> {
+        for _ in 0..2 {
+            if self.wire.int()? != 0 {
+                self.operator_state(owner)?;
+            }
+        }
+        (0..2).try_for_each(|_| self.keyed_state())?;
+        (0..2).try_for_each(|_| self.each(Self::channel_state))
+    }
+
+    fn operator_state(&mut self, owner: Owner) -> Result<()> {
+        let kind = match self.wire.byte()? {
+            tag::NONE => return Ok(()),
+            kind @ (tag::OPERATOR | tag::MERGED_OPERATOR) => kind,
+            kind => return unknown("operator state", kind),
+        };
+        self.each(|walk| {
+            walk.wire.skip_text()?; // A state's name, how it is rescaled, and its offsets.
+            walk.wire.skip(1)?;
+            walk.wire.skip_array(8).map(drop)
+        })?;
+        if kind == tag::MERGED_OPERATOR {
+            self.wire.skip_text()?; // Two folders, and whether it is empty.
+            self.wire.skip_text()?;
+            self.wire.skip(1)?;
+        }
+        self.stream(Some(owner))
+    }
+
+    fn channel_state(&mut self) -> Result<()> {
+        match if self.version >= 6 { self.wire.byte()? } else { 1 } {
+            // One input or output channel: its subtask and two indexes, its offsets and its size.
+            1 | 2 => {
+                self.wire.skip(if self.dialect == Dialect::Flink111 { 8 } else { 12 })?;
+                self.wire.skip_array(8)?;
+                self.wire.skip(8)?;
+                self.stream(Some(Owner::Channel))
+            }
+            // All of a subtask's inputs or outputs: the subtask and the size, and offsets last.
+            3 | 4 => {
+                self.wire.skip(4 + 8)?;
+                self.stream(Some(Owner::Channel))?;
+                self.wire.skip_array(1).map(drop)
+            }
+            kind => unknown("channel state", kind),
+        }
+    }
+
+    fn keyed_state(&mut self) -> Result<()> {
+        let kind = self.wire.byte()?;
+        let is_early = self.dialect != Dialect::Current;
+        match kind {
+            tag::NONE => return Ok(()),
+            tag::KEY_GROUPS | tag::SAVEPOINT_KEY_GROUPS => return self.key_groups(None),
+            tag::KEY_GROUPS_V2 => self.key_groups(None)?,
+            // RocksDB and ForSt.
+            tag::INCREMENTAL => return self.incremental(0),
+            tag::INCREMENTAL_V2 => self.incremental(8)?,
+            tag::CHANGELOG | tag::CHANGELOG_V2 => {
+                self.wire.skip(if is_early { 8 } else { 8 + 8 })?; // Key groups, and a size.
+                (0..2).try_for_each(|_| self.each(|walk| walk.nested(Self::keyed_state)))?;
+                let ids = if kind == tag::CHANGELOG { 8 } else { 8 + 8 };
+                self.wire.skip(if is_early { 0 } else { ids })?;
+            }
+            tag::INLINE_CHANGES => {
+                self.wire.skip(8 + 16)?; // Key groups, and sequence numbers.
+                self.each(|walk| walk.wire.skip(4).and_then(|()| walk.inline(None)))?;
+            }
+            tag::FILE_CHANGES | tag::FILE_CHANGES_V2 => {
+                self.wire.skip(8)?; // Key groups; then files with offsets, and sizes.
+                self.each(|walk| walk.wire.skip(8).and_then(|()| walk.stream(None)))?;
+                self.wire.skip(if is_early { 8 } else { 8 + 8 })?;
+                if kind == tag::FILE_CHANGES_V2 {
+                    self.wire.skip_text()?;
+                }
+            }
+            kind => return unknown("keyed state", kind),
+        }
+        if is_early { Ok(()) } else { self.wire.skip_text() } // The handle's id.
+    }
+
+    fn key_groups(&mut self, owner: Option<Owner>) -> Result<()> {
+        self.wire.skip(4)?;
+        self.wire.skip_array(8)?;
+        self.nested(|walk| walk.stream(owner))
+    }
+
+    fn incremental(&mut self, size_width: u64) -> Result<()> {
+        self.wire.skip(8)?; // A checkpoint id, the backend's id, and key groups.
+        self.wire.skip_text()?;
+        self.wire.skip(8 + size_width)?;
+        self.stream(None)?;
+        // Shared files, then private ones.
+        (0..2).try_for_each(|_| {
+            self.each(|walk| walk.wire.skip_text().and_then(|()| walk.stream(None)))
+        })
+    }
+
+    /// Bytes, wherever they are kept. Those with no owner are keyed state.
+    fn stream(&mut self, owner: Option<Owner>) -> Result<()> {
+        let file = match self.wire.byte()? {
+            tag::NONE | tag::EMPTY_SEGMENT => return Ok(()),
+            tag::INLINE => return self.wire.skip_text().and_then(|()| self.inline(owner)),
+            tag::KEY_GROUPS => return self.key_groups(owner),
+            tag::FILE => StateFile { len: self.wire.size()?, path: self.wire.text()?, start: 0 },
+            tag::RELATIVE_FILE => {
+                StateFile { path: self.wire.text()?, len: self.wire.size()?, start: 0 }
+            }
+            tag::SEGMENT => {
+                let (start, len) = (self.wire.size()?, self.wire.size()?);
+                self.wire.skip(4)?; // Its scope, and after the path, its own id.
+                let path = self.wire.text()?;
+                self.wire.skip_text()?;
+                StateFile { path, start, len }
+            }
+            kind => return unknown("stream", kind),
+        };
+        match owner {
+            Some(owner) => self.visitor.file(owner, file),
+            None => self.summary.keyed_bytes = self.summary.keyed_bytes.saturating_add(file.len),
+        }
+        Ok(())
+    }
+
+    fn inline(&mut self, owner: Option<Owner>) -> Result<()> {
+        let len = self.wire.count()?;
+        let Some(owner) = owner else {
+            self.summary.keyed_bytes = self.summary.keyed_bytes.saturating_add(len);
+            return self.wire.skip(len);
+        };
+        self.wire.lend(len, |bytes| self.visitor.inline(owner, bytes))
+    }
+}
+
+fn unknown(what: &str, kind: u8) -> Result<()> {
+    nonsense(format!("a {what} handle of the unknown kind {kind}"))
+}

@@ -1,0 +1,89 @@
+//! The values that Java's `DataOutputStream` writes.
+
+use std::io::{self, BufRead, ErrorKind, Read, Result};
+
+/// Bytes that were read whole, and make no sense.
+pub(super) fn nonsense<T>(what: impl Into<String>) -> Result<T> {
+    Err(io::Error::new(ErrorKind::InvalidData, what.into()))
+}
+
+/// No length is trusted with memory: a wrong one runs into the end of the file.
+pub(super) struct Wire<R>(pub R);
+
+impl<R: BufRead> Wire<R> {
+    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.0.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub(super) fn byte(&mut self) -> Result<u8> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    pub(super) fn short(&mut self) -> Result<u16> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    pub(super) fn int(&mut self) -> Result<i32> {
+        self.array().map(i32::from_be_bytes)
+    }
+
+    /// An `int` that cannot be negative.
+    pub(super) fn count(&mut self) -> Result<u64> {
+        u64::try_from(self.int()?).or_else(|_| nonsense("a negative count"))
+    }
+
+    /// A `long` that cannot be negative.
+    pub(super) fn size(&mut self) -> Result<u64> {
+        u64::try_from(i64::from_be_bytes(self.array()?)).or_else(|_| nonsense("a negative size"))
+    }
+
+    pub(super) fn text(&mut self) -> Result<Vec<u8>> {
+        let mut text = vec![0; self.short()?.into()];
+        self.0.read_exact(&mut text)?;
+        Ok(text)
+    }
+
+    pub(super) fn skip(&mut self, mut len: u64) -> Result<()> {
+        while len > 0 {
+            let ready = self.0.fill_buf()?.len().min(len.try_into().unwrap_or(usize::MAX));
+            if ready == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            self.0.consume(ready);
+            len -= ready as u64;
+        }
+        Ok(())
+    }
+
+    pub(super) fn skip_text(&mut self) -> Result<()> {
+        let len = self.short()?;
+        self.skip(len.into())
+    }
+
+    /// Skips a count and that many values of `width` bytes, and returns their size.
+    pub(super) fn skip_array(&mut self, width: u64) -> Result<u64> {
+        let len = self.count()? * width;
+        self.skip(len).map(|()| len)
+    }
+
+    /// Lends out the next `len` bytes, and goes on after them however many were read.
+    pub(super) fn lend(
+        &mut self,
+        len: u64,
+        borrower: impl FnOnce(&mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
+        let mut lent = (&mut self.0).take(len);
+        borrower(&mut lent)?;
+        let left = lent.limit();
+        self.skip(left)
+    }
+
+    pub(super) fn end(&mut self) -> Result<()> {
+        match self.0.fill_buf()? {
+            [] => Ok(()),
+            _ => nonsense("bytes after its end"),
+        }
+    }
+}
