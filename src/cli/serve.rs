@@ -1,13 +1,39 @@
 //! The `serve` command.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use super::{Failure, Global};
+use crate::cluster;
+use crate::config::Config;
+use crate::service::{self, Error};
 
-#[derive(clap::Args)]
-pub(super) struct Args {}
+/// Which of a host's replicas is meant.
+#[derive(Clone, Copy, clap::Args)]
+pub(super) struct Args {
+    /// The replica's port, in place of the one in `http.listen`
+    #[arg(long, env = "LAKESWEEP_PORT")]
+    port: Option<u16>,
+}
 
-pub(super) fn run(global: &Global, _args: Args) -> Result<ExitCode, Failure> {
-    global.config()?;
-    Err(Failure::usage("this build has no `serve`"))
+impl Args {
+    pub fn config(self, global: &Global) -> Result<Config, Failure> {
+        let mut config = global.config()?;
+        config.http.listen.port = self.port.unwrap_or(config.http.listen.port);
+        Ok(config)
+    }
+}
+
+pub(super) fn run(global: &Global, args: Args) -> Result<ExitCode, Failure> {
+    let flags = global.clone();
+    let load = Arc::new(move || args.config(&flags).map_err(|failure| failure.to_string()));
+    match service::serve(args.config(global)?, load) {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(Error::Sweep(error)) => Err(error.into()),
+        Err(Error::Catalog(error)) => Err(error.into()),
+        Err(Error::Cluster(
+            error @ (cluster::Error::Credentials(_) | cluster::Error::OtherCatalog { .. }),
+        )) => Err(Failure::usage(error)),
+        Err(error) => Err(Failure::failed(error)),
+    }
 }

@@ -117,9 +117,7 @@ impl Config {
         self.retention.settle(!self.catalog.tables.is_empty())?;
         self.flink.iter_mut().try_for_each(|pipeline| pipeline.settle(base))?;
         self.leases.settle(base)?;
-        self.schedule.settle(base)?;
-        self.cluster.iter_mut().try_for_each(|cluster| cluster.settle(base))?;
-        self.http.settle(base)
+        self.cluster.iter_mut().try_for_each(|cluster| cluster.settle(base))
     }
 }
 
