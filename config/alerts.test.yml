@@ -1,0 +1,55 @@
+# Tests of the alert rules, for `promtool test rules`.
+rule_files: [alerts.yml]
+tests:
+  - name: a healthy pair that changes its leader and retries one failed run is quiet
+    interval: 1m
+    input_series:
+      - { series: 'up{job="lakesweep",instance="a"}', values: 1x60 }
+      - { series: 'up{job="lakesweep",instance="b"}', values: 1x60 }
+      - { series: 'up{job="other",instance="c"}', values: 0x60 }
+      - { series: 'lakesweep_leader{job="lakesweep",instance="a"}', values: 1x57 0 0 0 }
+      - { series: 'lakesweep_leader{job="lakesweep",instance="b"}', values: 0x58 1 1 }
+      - { series: 'lakesweep_next_run_timestamp_seconds{job="lakesweep"}', values: 86400x60 }
+      - { series: 'lakesweep_last_success_timestamp_seconds{job="lakesweep"}', values: 1x60 }
+      - { series: 'lakesweep_running{job="lakesweep"}', values: 0x60 }
+      - { series: 'lakesweep_interrupted_runs{job="lakesweep"}', values: 1x60 }
+      - { series: 'lakesweep_last_run_status{job="lakesweep",status="failed"}', values: 0x50 1x9 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 59m, exp_samples: [] }
+
+  - name: a job whose every replica is down has no leader
+    interval: 1m
+    input_series:
+      - { series: 'up{job="lakesweep",instance="a"}', values: 0x60 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="LakesweepDown"}', value: 1 }
+          - { labels: '{alertname="LakesweepNoLeader"}', value: 1 }
+
+  - name: each fault fires its alert once, however many replicas report it
+    interval: 1m
+    input_series:
+      - { series: 'lakesweep_leader{job="lakesweep",instance="a"}', values: 1x60 }
+      - { series: 'lakesweep_leader{job="lakesweep",instance="b"}', values: 1x60 }
+      - { series: 'lakesweep_problem{job="lakesweep",instance="a",source="etcd"}', values: 1x60 }
+      - { series: 'lakesweep_next_run_timestamp_seconds{job="lakesweep"}', values: 60x60 }
+      - { series: 'lakesweep_last_success_timestamp_seconds{job="lakesweep"}', values: 1x60 }
+      - { series: 'lakesweep_running{job="lakesweep"}', values: 0x60 }
+      - { series: 'lakesweep_interrupted_runs{job="lakesweep"}', values: 4x60 }
+      - { series: 'lakesweep_last_run_status{job="lakesweep",status="failed"}', values: 1x60 }
+      - { series: 'lakesweep_last_run_status{job="lakesweep",status="refused"}', values: 1x60 }
+      - { series: 'lakesweep_stuck_items{job="lakesweep",instance="a"}', values: 2x60 }
+      - { series: 'lakesweep_stuck_items{job="lakesweep",instance="b"}', values: 2x60 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 45m
+        exp_samples:
+          - { labels: '{alertname="LakesweepSeveralLeaders"}', value: 1 }
+          - { labels: '{alertname="LakesweepProblem"}', value: 1 }
+          - { labels: '{alertname="LakesweepOverdue"}', value: 1 }
+          - { labels: '{alertname="LakesweepRunsInterrupted"}', value: 1 }
+          - { labels: '{alertname="LakesweepRunFailed"}', value: 1 }
+          - { labels: '{alertname="LakesweepRunRefused"}', value: 1 }
+          - { labels: '{alertname="LakesweepStuckItems"}', value: 1 }

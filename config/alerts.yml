@@ -1,0 +1,69 @@
+# Prometheus alert rules. Scrape every replica of one catalog under one job whose name starts with
+# "lakesweep". docs/operations.md says what to do for each alert.
+groups:
+  - name: lakesweep
+    rules:
+      - alert: LakesweepDown
+        expr: up{job=~"lakesweep.*"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+
+      - alert: LakesweepNoLeader
+        expr: max by (job) (lakesweep_leader or 0 * up{job=~"lakesweep.*"}) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica leads, so nothing is swept and no lease is recovered
+
+      - alert: LakesweepSeveralLeaders
+        expr: sum by (job) (lakesweep_leader) > 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Several replicas lead, so they do not share one catalog
+
+      - alert: LakesweepProblem
+        expr: lakesweep_problem == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has a problem with: {{ $labels.source }}"
+
+      # It goes by the schedule, so it needs no tuning for a weekly sweep or an hourly one.
+      - alert: LakesweepOverdue
+        expr: >-
+          max by (job) (time() - lakesweep_next_run_timestamp_seconds) >= 0
+          and max by (job) (lakesweep_running) == 0
+          and max by (job) (changes(lakesweep_last_success_timestamp_seconds[15m])) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: A sweep is due, and none has begun
+
+      - alert: LakesweepRunsInterrupted
+        expr: min by (job) (lakesweep_interrupted_runs) > 3
+        labels: { severity: warning }
+        annotations:
+          summary: Sweeps keep being cut short
+
+      - alert: LakesweepRunFailed
+        expr: max by (job) (lakesweep_last_run_status{status="failed"}) == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Sweeps keep failing
+
+      - alert: LakesweepRunRefused
+        expr: max by (job) (lakesweep_last_run_status{status="refused"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: A guard has held a deletion back
+
+      - alert: LakesweepStuckItems
+        expr: max by (job) (lakesweep_stuck_items) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Files whose recovery keeps failing: {{ $value }}"
