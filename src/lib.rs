@@ -28,3 +28,5 @@ pub mod config;
 pub mod report;
 
 pub mod time;
+
+mod tls;

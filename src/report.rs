@@ -235,6 +235,12 @@ impl Pass {
         *self.measures.entry(name.into()).or_default() += value;
     }
 
+    /// Raises a figure to at least this.
+    pub(crate) fn peak(&mut self, name: &str, value: u64) {
+        let peak = self.measures.entry(name.into()).or_default();
+        *peak = value.max(*peak);
+    }
+
     /// The sum of everything with this outcome.
     pub fn total(&self, outcome: Outcome) -> Amount {
         let mut total = Amount::default();

@@ -53,7 +53,6 @@ CREATE TABLE lakesweep_sightings (
     first_version BIGINT NOT NULL,
     last_version  BIGINT NOT NULL,
     seen_at       BIGINT NOT NULL,
-    last_run      BIGINT NOT NULL,
     PRIMARY KEY (scope, dataset_id, first_version)
 );
 

@@ -45,6 +45,8 @@ pub enum Error {
     RunInProgress { run: RunId, origin: String },
     #[error("another run has been recorded since this one was found due")]
     NotDue,
+    #[error("it was asked to stop")]
+    Stopped,
 }
 
 impl Error {

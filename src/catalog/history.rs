@@ -160,7 +160,7 @@ impl Catalog {
     /// Adds to the list of what this connection's run did.
     pub(crate) fn log_actions(&mut self, actions: &[Action]) -> Result<()> {
         match self.run {
-            Some(run) if !actions.is_empty() => self.write(|db| log(db, run, actions)),
+            Some(run) if !actions.is_empty() => self.write(|db| log(db, run, actions).map(drop)),
             _ => Ok(()),
         }
     }
@@ -209,7 +209,8 @@ fn record(row: Row<'_>) -> Result<RunRecord> {
 }
 
 /// Lists and counts actions. In the transaction that deletes rows, it is true even of a killed run.
-pub(super) fn log(db: &mut Db, run: RunId, actions: &[Action]) -> Result<()> {
+/// Returns how many actions the run has now.
+pub(super) fn log(db: &mut Db, run: RunId, actions: &[Action]) -> Result<u64> {
     let sum = |outcomes: &[Outcome]| -> u64 {
         actions.iter().filter(|a| outcomes.contains(&a.outcome)).map(|a| a.amount.count).sum()
     };
@@ -229,7 +230,8 @@ pub(super) fn log(db: &mut Db, run: RunId, actions: &[Action]) -> Result<()> {
         let Amount { count, bytes } = a.amount;
         params![run.0, position, a.outcome.name(), place, item, &a.reason, why, count, bytes]
     });
-    db.insert("INSERT INTO lakesweep_actions VALUES {rows}", &rows.collect::<Vec<_>>())
+    db.insert("INSERT INTO lakesweep_actions VALUES {rows}", &rows.collect::<Vec<_>>())?;
+    Ok(first + count)
 }
 
 fn forget_old_runs(db: &mut Db, newest: RunId) -> Result<()> {

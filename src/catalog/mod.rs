@@ -6,10 +6,11 @@ mod error;
 mod fence;
 mod history;
 pub(crate) mod leases;
+pub(crate) mod rows;
 mod schema;
 mod space;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use db::{Access, Db};
 pub use error::Error;
@@ -111,6 +112,21 @@ impl Catalog {
             fence::check(db, epoch, run)?;
             work(db)
         })
+    }
+
+    /// [`Self::write`] for one of many transactions in a row, after which other writers get their turn.
+    pub(crate) fn write_in_turn<T>(
+        &mut self,
+        work: impl FnOnce(&mut Db) -> Result<T>,
+    ) -> Result<T> {
+        let mut locked = Instant::now();
+        let value = self.write(|db| {
+            locked = Instant::now();
+            work(db)
+        })?;
+        // The work is committed, so a checkpoint that fails must not look like its failure.
+        let _ = self.make_room(locked.elapsed());
+        Ok(value)
     }
 
     /// Lets other writers in, between transactions of a long job. The last one took `held`.

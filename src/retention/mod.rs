@@ -1,5 +1,17 @@
 //! The rules for dataset versions: policies, retain ranges and the grace. Nothing here does I/O.
 
+mod guard;
 mod ids;
+mod lots;
+mod policy;
+mod ranges;
+mod swept;
+mod verdict;
 
+pub(crate) use guard::Census;
 pub use ids::{DatasetId, Kind, Version};
+pub(crate) use lots::{Lot, Sorting};
+pub(crate) use policy::{Basis, Listing, RetainRanges, Retained, Sources};
+pub(crate) use ranges::{Ranges, Versions};
+pub(crate) use swept::widen;
+pub(crate) use verdict::{Evidence, History, Record, Sighting, Verdict};

@@ -10,9 +10,9 @@ mod undo;
 
 use std::time::Instant;
 
-pub use undo::undo;
 pub use run::{Control, Options, Progress};
 pub(crate) use run::{Halt, Run};
+pub use undo::undo;
 
 use crate::catalog::{self, Catalog};
 use crate::config::Config;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use backon::{BlockingRetryable, ExponentialBuilder};
 
+use crate::catalog::db::Db;
 use crate::catalog::{self, Catalog, Due};
 use crate::config::Config;
 use crate::report::{Action, Pass, PassKind, Report, RunId, Status};
@@ -42,7 +43,7 @@ pub struct Control<'a> {
     pub due: Due,
     /// Asked before each batch. Once it says so, the run ends.
     pub stop: &'a (dyn Fn() -> bool + Sync),
-    /// Called between batches, when no transaction is open.
+    /// Called between batches, when no write transaction is open.
     pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
 }
 
@@ -64,7 +65,10 @@ pub(crate) enum Halt {
 
 impl Halt {
     pub fn ends_the_run(&self) -> bool {
-        matches!(self, Self::Stopped | Self::Catalog(catalog::Error::Fenced))
+        matches!(
+            self,
+            Self::Stopped | Self::Catalog(catalog::Error::Fenced | catalog::Error::Stopped)
+        )
     }
 }
 
@@ -114,6 +118,23 @@ impl<'a> Run<'a> {
         mut work: impl FnMut(&mut Catalog) -> Result<T, catalog::Error>,
     ) -> Result<T, catalog::Error> {
         retry(self.control, || work(self.catalog))
+    }
+
+    /// Reads one snapshot of the catalog, patiently.
+    pub fn read<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Db) -> Result<T, catalog::Error>,
+    ) -> Result<T, catalog::Error> {
+        self.patiently(|catalog| catalog.read(&mut work))
+    }
+
+    /// For a long read to call now and then: it shows progress, and fails if the run must stop.
+    pub fn tick(&self, stage: &'a str) -> impl Fn(u64) -> Result<(), catalog::Error> + use<'a> {
+        let Control { stop, progress, .. } = self.control;
+        move |done| {
+            progress(Progress { stage, done, total: None });
+            if stop() { Err(catalog::Error::Stopped) } else { Ok(()) }
+        }
     }
 
     pub fn is_leased(&mut self, path: &Path) -> Result<bool, catalog::Error> {

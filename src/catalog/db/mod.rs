@@ -158,9 +158,9 @@ impl Db {
         mut visit: impl FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
         // Lists of a few lengths only, padded with NULL, so that their statements stay prepared.
-        let width = [1, 16].into_iter().find(|&width| values.len() <= width).unwrap_or(128);
+        let width = [1, 16, 128].into_iter().find(|&width| values.len() <= width).unwrap_or(512);
         let pad =
-            |list: &[Value]| list.iter().chain([&Value::Null; 128]).take(width).cloned().collect();
+            |list: &[Value]| list.iter().chain([&Value::Null; 512]).take(width).cloned().collect();
         let sets: Vec<Vec<Value>> = values.chunks(width).map(pad).collect();
         self.each_many(&sql.replace("{list}", &placeholders(1, width)), &sets, |_, row| visit(row))
     }

@@ -21,9 +21,11 @@ use crate::report::RunId;
 
 /// Statements sent before the first answer is awaited.
 const IN_FLIGHT: usize = 128;
-/// A process paused inside a transaction loses it, and its locks, after this long.
+/// A process paused inside a transaction soon loses it, and its locks. Without `row_security`, a
+/// policy that would hide a dataset from the sweep is an error.
 const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET lock_timeout = '10s'; \
                        SET default_transaction_isolation = 'read committed'; SET jit = off; \
+                       SET row_security = off; \
                        SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; \
                        SET tcp_keepalives_count = 3";
 /// The first half of the key of a run's advisory lock; one database can hold a catalog in each schema.

@@ -2,6 +2,7 @@
 
 mod file;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -19,6 +20,9 @@ const BUSY_POLLS: i32 = 10_000;
 pub(super) struct Sqlite {
     connection: Connection,
     run_lock: Option<file::RunLock>,
+    /// For each statement, the index of each parameter's value. SQLite numbers `$2` by where it first
+    /// stands, not by its name, and looks each name up in a list.
+    orders: HashMap<String, Vec<usize>>,
 }
 
 impl Sqlite {
@@ -39,18 +43,19 @@ impl Sqlite {
         }))?;
         connection.set_prepared_statement_cache_capacity(128);
         connection.execute_batch("PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY")?;
-        Ok(Self { connection, run_lock })
+        Ok(Self { connection, run_lock, orders: HashMap::new() })
     }
 
-    /// A statement, and for each of its parameters the index of its value. SQLite numbers `$2`
-    /// by where it first stands, not by its name.
-    fn prepare(&self, sql: &str) -> Result<(CachedStatement<'_>, Vec<usize>)> {
+    fn prepare(&mut self, sql: &str) -> Result<(CachedStatement<'_>, &[usize])> {
         let statement = self.connection.prepare_cached(sql)?;
         let index = |n| {
             statement.parameter_name(n)?.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
         };
-        let order: Option<_> = (1..=statement.parameter_count()).map(index).collect();
-        Ok((statement, order.ok_or_else(unbound)?))
+        if !self.orders.contains_key(sql) {
+            let order: Option<_> = (1..=statement.parameter_count()).map(index).collect();
+            self.orders.insert(sql.into(), order.ok_or_else(unbound)?);
+        }
+        Ok((statement, &self.orders[sql]))
     }
 }
 
@@ -76,7 +81,7 @@ impl Driver for Sqlite {
         }
         let (mut statement, order) = self.prepare(sql)?;
         let run = |values: &&[Value]| {
-            bind(&mut statement, &order, values)?;
+            bind(&mut statement, order, values)?;
             Ok(statement.raw_execute()? as u64)
         };
         sets.iter().map(run).collect()
@@ -86,7 +91,7 @@ impl Driver for Sqlite {
         let (mut statement, order) = self.prepare(sql)?;
         let mut values = vec![Value::Null; statement.column_count()];
         for (set, params) in sets.iter().enumerate() {
-            bind(&mut statement, &order, params)?;
+            bind(&mut statement, order, params)?;
             let mut rows = statement.raw_query();
             while let Some(row) = rows.next()? {
                 for (column, value) in values.iter_mut().enumerate() {

@@ -25,7 +25,7 @@ pub(super) fn split(url: &str) -> Result<(String, ClientConfig), String> {
             _ => rest.push(pair),
         }
     }
-    let provider = ClientConfig::builder().crypto_provider().clone();
+    let provider = crate::tls::provider();
     let verifier: Arc<dyn ServerCertVerifier> = if verify || roots.is_some() {
         rest.push("sslmode=require");
         let mut store = RootCertStore::empty();
@@ -33,12 +33,17 @@ pub(super) fn split(url: &str) -> Result<(String, ClientConfig), String> {
             None | Some("system") => rustls_native_certs::load_native_certs().certs,
             Some(path) => certificates(path)?,
         });
-        let builder = WebPkiServerVerifier::builder(store.into());
+        let builder = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone());
         builder.build().map_err(|cause| format!("sslrootcert: {cause}"))?
     } else {
         Arc::new(AnyServer(provider.signature_verification_algorithms))
     };
-    let builder = ClientConfig::builder().dangerous().with_custom_certificate_verifier(verifier);
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder
+        .map_err(|cause| cause.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier);
     let config = match (certificate, key) {
         (None, None) => builder.with_no_client_auth(),
         (Some(certificate), Some(key)) => {

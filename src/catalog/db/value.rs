@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::catalog::{Error, Result};
+use crate::retention::Version;
 use crate::time::Timestamp;
 
 /// A SQL value. A boolean is an integer, and a uuid is text.
@@ -39,6 +40,7 @@ conversions! {
     u64 => |n| Self::Int(n.try_into().unwrap_or(i64::MAX)),
     bool => |flag| Self::Int(flag.into()),
     Timestamp => |time| Self::Int(time.millis()),
+    Version => |version| Self::Int(version.0),
     &str => |text| Self::Text(text.into()),
     &String => |text| Self::Text(text.clone()),
     String => |text| Self::Text(text),
@@ -84,6 +86,7 @@ readings! {
     u64: Value::Int(n) => (*n).try_into().ok(),
     bool: Value::Int(n) => Some(*n != 0),
     Timestamp: Value::Int(n) => Some(Timestamp::from_millis(*n)),
+    Version: Value::Int(n) => Some(Version(*n)),
     String: Value::Text(text) => Some(text.clone()),
     Vec<u8>: Value::Blob(bytes) => Some(bytes.clone()),
 }

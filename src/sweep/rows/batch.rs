@@ -1,0 +1,203 @@
+//! One transaction of the sweep: lock, recheck, delete, and record.
+
+use std::time::{Duration, Instant};
+
+use super::survey::{Court, Dataset};
+use super::{Item, Turn};
+use crate::catalog::db::Db;
+use crate::catalog::rows::{self, Scope};
+use crate::catalog::{self};
+use crate::report::{Action, Amount, Outcome, RunId};
+use crate::retention::{Evidence, Lot, Verdict};
+
+/// How long a transaction should keep other writers waiting.
+pub(super) const TARGET: Duration = Duration::from_millis(25);
+/// The clock is read this many times in a transaction, in case its rows are heavier than the last one's.
+const STRIDES: u64 = 4;
+
+/// A lot on its way out.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub dataset: &'a Dataset,
+    pub lot: &'a Lot,
+    /// Rows that earlier pieces of it deleted.
+    pub deleted: u64,
+    /// Rows that those pieces were allowed.
+    pub spent: u64,
+}
+
+impl<'a> Job<'a> {
+    pub fn rows_left(&self) -> u64 {
+        self.lot.rows.saturating_sub(self.deleted)
+    }
+
+    pub fn item(&self, scope: &Scope) -> Item<'a> {
+        Item::new(scope, &self.dataset.owner.id, self.lot.versions)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Fate {
+    /// The recheck found this reason to keep it.
+    Spared(Verdict),
+    /// A piece of this many rows went, and there are more.
+    Begun(u64),
+    Done {
+        deleted: u64,
+        referenced: u64,
+    },
+}
+
+impl Fate {
+    pub fn deleted(self) -> u64 {
+        match self {
+            Self::Spared(_) => 0,
+            Self::Begun(deleted) | Self::Done { deleted, .. } => deleted,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Receipt {
+    /// For the first jobs; time may have run out before the rest.
+    pub fates: Vec<Fate>,
+    pub cascades: Vec<Action>,
+    /// The run's count of actions, once this transaction has committed.
+    pub tally: u64,
+    /// How many rows the next transaction can take.
+    pub pace: u64,
+}
+
+pub(super) struct Batch<'a> {
+    pub scope: &'a Scope,
+    pub court: &'a Court<'a>,
+    pub run: RunId,
+    pub place: &'a str,
+    pub jobs: &'a [Job<'a>],
+    /// How many rows fit in the time.
+    pub budget: u64,
+}
+
+impl Batch<'_> {
+    /// Runs inside a fenced write transaction. It waits for another writer's locks for `patience`.
+    pub fn apply(&self, db: &mut Db, patience: Duration) -> catalog::Result<Receipt> {
+        let Self { scope, court, jobs, .. } = *self;
+        let owners: Vec<_> = jobs.iter().map(|job| &job.dataset.owner).collect();
+        let slices: Vec<_> = jobs.iter().map(|job| job.dataset.slice(job.lot)).collect();
+
+        // Lock before reading: a writer that has yet to commit is then either waited for, or refused.
+        scope.lock(db, &owners, patience)?;
+        let start = Instant::now();
+        let ranges = scope.retained_by(db, court.config, court.now, &owners)?;
+        let histories = scope.histories(db, &slices)?;
+        let evidence = jobs.iter().zip(&histories).map(|(Job { dataset, .. }, history)| {
+            let retained = scope.look_up(&ranges, &dataset.owner);
+            court.evidence(&dataset.owner.id, retained, history, &dataset.sorting.sightings)
+        });
+        let evidence: Vec<_> = evidence.collect();
+        let objections = jobs.iter().zip(&evidence).map(|(job, e)| e.objection(job.lot.versions));
+        let objections: Vec<_> = objections.collect();
+
+        // A slow `keep` would leave no time for deleting, and the sweep would never end.
+        let recheck = start.elapsed();
+        let allowed = TARGET.max(recheck * 2);
+        let (fates, cascades) = self.delete(db, &objections, start + allowed)?;
+        let tally = self.record(db, &fates, &evidence, &cascades)?;
+
+        let rows = jobs.iter().zip(&fates).map(|(job, _)| job.rows_left().min(self.budget));
+        let speed = (allowed - recheck).div_duration_f64(start.elapsed() - recheck);
+        let pace = (rows.sum::<u64>() as f64 * speed) as u64;
+        Ok(Receipt { fates, cascades, tally, pace })
+    }
+
+    fn delete(
+        &self,
+        db: &mut Db,
+        objections: &[Option<Verdict>],
+        deadline: Instant,
+    ) -> catalog::Result<(Vec<Fate>, Vec<Action>)> {
+        let (mut fates, mut cascades) = (Vec::new(), Vec::new());
+        while fates.len() < self.jobs.len() && (fates.is_empty() || Instant::now() < deadline) {
+            let (jobs, objections) = (&self.jobs[fates.len()..], &objections[fates.len()..]);
+            if let Some(objection) = objections[0] {
+                fates.push(Fate::Spared(objection));
+                continue;
+            }
+            let cleared = objections.iter().take_while(|objection| objection.is_none()).count();
+            let stride = &jobs[..fitting(&jobs[..cleared], self.budget / STRIDES)];
+            fates.extend(self.delete_stride(db, stride, &mut cascades)?);
+        }
+        Ok((fates, cascades))
+    }
+
+    fn delete_stride(
+        &self,
+        db: &mut Db,
+        jobs: &[Job<'_>],
+        cascades: &mut Vec<Action>,
+    ) -> catalog::Result<Vec<Fate>> {
+        let scope = self.scope;
+        let slices: Vec<_> = jobs.iter().map(|job| job.dataset.slice(job.lot)).collect();
+        let deleted = match jobs {
+            [job] if job.rows_left() > self.budget && scope.allows_pieces() => {
+                match scope.delete_piece(db, slices[0], job.spent, self.budget)? {
+                    (deleted, true) => vec![deleted],
+                    (deleted, false) => return Ok(vec![Fate::Begun(deleted)]),
+                }
+            }
+            _ => {
+                let (deleted, taken) =
+                    scope.with_cascades(db, &slices, |db| scope.delete(db, &slices))?;
+                cascades.extend(taken.into_iter().map(|taken| {
+                    let rows = Amount::rows(taken.rows);
+                    Action::new(Outcome::Deleted, &Turn::Cascade, self.place, taken.table, rows)
+                }));
+                deleted
+            }
+        };
+        let referenced = scope.referenced(db, &slices, false)?;
+        let done = |(deleted, referenced)| Fate::Done { deleted, referenced };
+        Ok(deleted.into_iter().zip(referenced).map(done).collect())
+    }
+
+    /// All of this commits with the delete, so no crash can leave a half-swept version unmarked.
+    fn record(
+        &self,
+        db: &mut Db,
+        fates: &[Fate],
+        evidence: &[Evidence<'_>],
+        cascades: &[Action],
+    ) -> catalog::Result<u64> {
+        let (mut swept, mut gone, mut actions) = (Vec::new(), Vec::new(), cascades.to_vec());
+        for ((job, &fate), evidence) in self.jobs.iter().zip(fates).zip(evidence) {
+            if fate.deleted() > 0 {
+                swept.push((&job.dataset.owner.id, job.lot, evidence));
+                let (item, rows) = (job.item(self.scope), Amount::rows(fate.deleted()));
+                actions.push(Action::new(
+                    Outcome::Deleted,
+                    &job.lot.verdict,
+                    self.place,
+                    item,
+                    rows,
+                ));
+            }
+            if matches!(fate, Fate::Done { referenced: 0, .. }) {
+                gone.push((job.dataset.slice(job.lot), evidence));
+            }
+        }
+        if self.scope.is_built_in() {
+            rows::mark_swept(db, &swept)?;
+        }
+        self.scope.forget(db, &gone)?;
+        self.scope.log(db, self.run, &actions)
+    }
+}
+
+/// How many of the first jobs have at most `rows` between them, and at least one.
+pub(super) fn fitting(jobs: &[Job<'_>], rows: u64) -> usize {
+    let sums = jobs.iter().scan(0, |sum, job| {
+        *sum += job.rows_left();
+        Some(*sum)
+    });
+    sums.take_while(|&sum| sum <= rows).count().max(1)
+}

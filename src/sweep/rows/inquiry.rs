@@ -1,0 +1,118 @@
+//! `explain` and `check`, for the catalog.
+
+use super::survey::{Court, NO_INTEGER, Roll};
+use super::{Item, places};
+use crate::catalog::rows::{Owner, Scope, Slice};
+use crate::catalog::{self, Catalog};
+use crate::config::{Config, Database};
+use crate::report::{Action, Amount, Check, Outcome};
+use crate::retention::{Basis, Verdict, Versions};
+use crate::sweep::{self, Run};
+
+/// `explain` gives so many versions a line each, and groups the rest.
+const LINES: usize = 200;
+
+pub(in crate::sweep) fn explain(run: &mut Run<'_>, subject: &str) -> catalog::Result<Vec<Action>> {
+    let mut lines = Vec::new();
+    for (index, place) in places(run.config) {
+        let mut scope = run.patiently(|catalog| catalog.scope(index))?;
+        lines.extend(explain_in(run, &mut scope, &place, subject)?);
+    }
+    Ok(lines)
+}
+
+fn explain_in(
+    run: &mut Run<'_>,
+    scope: &mut Scope,
+    place: &str,
+    subject: &str,
+) -> catalog::Result<Vec<Action>> {
+    let mut court = Court::new(run, scope);
+    let mut owner = Owner::named(subject);
+    let (config, now) = (court.config, court.now);
+    let alone =
+        scope.is_built_in().then(|| run.read(|db| scope.retained_by(db, config, now, &[&owner])));
+    // Only an unlisted dataset's fate depends on all the others, through the guard.
+    let ranges = match alone.transpose()? {
+        Some(ranges) if ranges.listed() > 0 => ranges,
+        Some(_) if !run.read(|db| scope.stores(db, &owner))? => return Ok(Vec::new()),
+        _ => {
+            let roll = Roll::call(run, scope, Some(subject))?;
+            let stored = roll.stored.into_iter().find(|stored| stored.owner.id.as_str() == subject);
+            let Some(stored) = stored else { return Ok(Vec::new()) };
+            (owner, court.guarded) = (stored.owner, roll.alarm.is_some());
+            roll.ranges
+        }
+    };
+    let everything = [Slice { owner: &owner, versions: Versions::ALL }];
+    let sorted = run.read(|db| {
+        let sightings = scope.sightings(db, Some(&owner.id))?;
+        court.sort(db, scope, (&ranges, &sightings), &everything, LINES)
+    })?;
+    let line = |verdict: Verdict, versions, rows| {
+        let outcome = if verdict.sweeps() { Outcome::Deleted } else { Outcome::Held };
+        Action::new(
+            outcome,
+            &verdict,
+            place,
+            Item::new(scope, &owner.id, versions),
+            Amount::rows(rows),
+        )
+    };
+    let whole = |basis| vec![line(Verdict::Retained(basis), Versions::ALL, 0)];
+    Ok(match sorted.first() {
+        Some((_, Some(sorting))) => {
+            sorting.lots.iter().map(|l| line(l.verdict, l.versions, l.rows)).collect()
+        }
+        Some((_, None)) => whole(Basis::Senseless(NO_INTEGER)),
+        None => vec![Action::new(
+            Outcome::Held,
+            &super::Turn::NoRows,
+            place,
+            &owner.id,
+            Amount::rows(0),
+        )],
+    })
+}
+
+pub(in crate::sweep) fn check(config: &Config) -> Vec<Check> {
+    let mut checks = Vec::new();
+    if config.retention.lacks_grace() {
+        checks.push(Check::new("retention", Err::<&str, _>(sweep::Error::NoGrace)));
+    }
+    let subject = format!("catalog {}", config.catalog.database);
+    let mut catalog = match Catalog::open_read_only(&config.catalog) {
+        Ok(catalog) => catalog,
+        Err(error) => {
+            checks.push(Check::new(subject, Err::<&str, _>(error)));
+            return checks;
+        }
+    };
+    let state = match &config.catalog.database {
+        Database::Embedded(path) if !path.exists() => "the first sweep will make it",
+        _ if catalog.is_initialised() => "ready",
+        _ => "ready for `plan`; run `lakesweep init` before the first sweep",
+    };
+    checks.push(Check::new(subject, Ok::<_, &str>(state)));
+    for (index, table) in config.catalog.tables.iter().enumerate() {
+        let found = check_table(&mut catalog, config, index).unwrap_or_else(|e| Err(e.to_string()));
+        checks.push(Check::new(format!("table {}", table.name), found));
+    }
+    checks
+}
+
+fn check_table(
+    catalog: &mut Catalog,
+    config: &Config,
+    index: usize,
+) -> catalog::Result<Result<String, String>> {
+    let (mut scope, now) = (catalog.scope(Some(index))?, catalog.now()?);
+    let listed = catalog.read(|db| scope.retained(db, &config.retention, now))?.listed();
+    Ok(match (scope.refusal(), scope.missing_index()) {
+        (Some(refusal), _) => Err(refusal.into()),
+        (None, Some(index)) => {
+            Ok(format!("`keep` lists {listed} datasets; the table lacks an index, so run: {index}"))
+        }
+        (None, None) => Ok(format!("`keep` lists {listed} datasets")),
+    })
+}
