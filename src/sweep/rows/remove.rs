@@ -107,7 +107,9 @@ fn commit(run: &mut Run<'_>, pass: &mut Pass, batch: &Batch<'_>) -> Result<Recei
             let start = Instant::now();
             let receipt = batch.apply(db, this_time)?;
             pass.measure("transactions", 1);
-            pass.peak("longest_transaction_ms", start.elapsed().as_millis() as u64);
+            let took = start.elapsed().as_millis() as u64;
+            pass.measure("transactions_ms", took);
+            pass.peak("longest_transaction_ms", took);
             unconfirmed = Some(receipt.clone()).filter(|r| r.fates.iter().any(|f| f.deleted() > 0));
             Ok(receipt)
         })

@@ -1,0 +1,32 @@
+# Each target fetches what it lacks into target/, and starts no system service.
+
+.PHONY: build demo test lint netns interop bench deb
+
+build:
+	cargo build --locked --release
+
+demo:
+	cargo build --locked
+	cargo run --locked --quiet --example demo -- target/debug/lakesweep target/demo
+
+test:
+	cargo test --locked --no-fail-fast
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --test interop --test netns -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps
+	scripts/lint-units
+
+netns:
+	cargo test --locked --test netns
+
+interop:
+	scripts/interop
+
+bench:
+	cargo bench --locked --bench catalog --bench files --bench leases
+
+deb: build
+	scripts/deb target/release/lakesweep
