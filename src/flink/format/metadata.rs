@@ -202,6 +202,10 @@ impl<R: BufRead, V: Visitor> Walk<'_, R, V> {
                 self.wire.skip(if self.dialect == Dialect::Flink111 { 8 } else { 12 })?;
                 self.wire.skip_array(8)?;
                 self.wire.skip(8)?;
+                // Read in the wrong dialect, a file that is cut short could seem to end here.
+                if self.wire.peek()? == Some(tag::NONE) {
+                    return nonsense("channel state that is nowhere");
+                }
                 self.stream(Some(Owner::Channel))
             }
             // All of a subtask's inputs or outputs: the subtask and the size, and offsets last.
@@ -302,4 +306,40 @@ impl<R: BufRead, V: Visitor> Walk<'_, R, V> {
 
 fn unknown(what: &str, kind: u8) -> Result<()> {
     nonsense(format!("a {what} handle of the unknown kind {kind}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    impl Visitor for () {
+        fn operator(&mut self, _: u128) {}
+
+        fn inline(&mut self, _: Owner, _: &mut dyn Read) -> Result<()> {
+            Ok(())
+        }
+
+        fn file(&mut self, _: Owner, _: StateFile) {}
+    }
+
+    #[test]
+    fn no_release_of_flink_has_its_metadata_accepted_when_cut_short() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/flink/handles");
+        let mut archives: Vec<_> =
+            std::fs::read_dir(folder).unwrap().flatten().map(|e| e.path()).collect();
+        archives.retain(|path| path.extension().is_some_and(|extension| extension == "gz"));
+        assert!(!archives.is_empty());
+        for archive in archives {
+            let mut tar = Command::new("tar");
+            tar.arg("-xzOf").arg(&archive).arg("checkpoints/job/chk-1/_metadata");
+            let bytes = tar.output().unwrap().stdout;
+            let is_accepted = |len| read(|| Ok((&bytes[..len], ()))).is_ok();
+            assert!(is_accepted(bytes.len()), "{archive:?}");
+            // A cut near the end is the hardest to notice.
+            let mut cuts = (0..bytes.len()).step_by(101).chain(bytes.len() - 300..bytes.len());
+            assert_eq!(cuts.find(|&len| is_accepted(len)), None, "{archive:?}");
+        }
+    }
 }

@@ -1,8 +1,10 @@
 //! Finds the uuids in one piece of state, compressed or not, in constant memory.
 
+use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Result};
 
 use memchr::memmem;
+use snap::read::FrameDecoder;
 
 use super::text::{Mention, Text};
 use super::wire::nonsense;
@@ -25,7 +27,7 @@ pub(crate) fn search(state: &mut dyn Read, mut found: impl FnMut(Mention<'_>)) -
     if let Some(start) = compressed_from(&block) {
         // All the rest is one stream, so here damage can be told from its end.
         let first = block.split_off(start);
-        let mut decoded = snap::read::FrameDecoder::new(first.chain(&mut state));
+        let mut decoded = FrameDecoder::new(first.chain(&mut state));
         while next_block(&mut decoded, &mut block).or_else(damaged)? {
             text.push(&block, &mut found);
         }
@@ -60,69 +62,56 @@ fn damaged(error: std::io::Error) -> Result<bool> {
 #[derive(Default)]
 struct Embedded {
     pending: Vec<u8>,
-    is_inside: bool,
+    /// Set inside a stream, and fed one whole chunk at a time.
+    decoder: Option<FrameDecoder<VecDeque<u8>>>,
     decoded: Vec<u8>,
     text: Text,
-}
-
-enum Chunk {
-    Valid(usize),
-    Partial,
-    Invalid,
 }
 
 impl Embedded {
     fn push(&mut self, bytes: &[u8], found: &mut impl FnMut(Mention<'_>)) {
         self.pending.extend_from_slice(bytes);
-        self.decode(Chunk::Partial, found);
+        self.decode(|chunk| chunk <= MAX_CHUNK, found);
     }
 
     fn finish(&mut self, found: &mut impl FnMut(Mention<'_>)) {
-        self.decode(Chunk::Invalid, found);
+        self.decode(|_| false, found);
     }
 
-    /// `cut` is what a chunk counts as when its end is not there.
-    fn decode(&mut self, cut: Chunk, found: &mut impl FnMut(Mention<'_>)) {
-        let mut at = 0;
+    /// `can_follow` says whether the rest of a chunk of some length may yet be pushed.
+    fn decode(&mut self, can_follow: fn(usize) -> bool, found: &mut impl FnMut(Mention<'_>)) {
+        let mut rest = &self.pending[..];
         loop {
-            if !self.is_inside {
-                let Some(start) = memmem::find(&self.pending[at..], SNAPPY_START) else {
-                    at = at.max(self.pending.len().saturating_sub(SNAPPY_START.len()));
+            let Some(decoder) = &mut self.decoder else {
+                let Some(start) = memmem::find(rest, SNAPPY_START) else {
+                    rest = &rest[rest.len().saturating_sub(SNAPPY_START.len())..];
                     break;
                 };
-                at += start + SNAPPY_START.len();
-                self.is_inside = true;
+                rest = &rest[start + SNAPPY_START.len()..];
+                self.decoder = Some(FrameDecoder::new(SNAPPY_START.to_vec().into()));
+                continue;
+            };
+            // A chunk is its kind, three bytes of length, a checksum and its data. Only the checksum
+            // tells it from other bytes, which could hide the start of the next stream.
+            let len = match *rest {
+                [0 | 1, a, b, c, ..] => 4 + u32::from_le_bytes([a, b, c, 0]) as usize,
+                [_, _, _, _, ..] => usize::MAX,
+                _ => 4,
+            };
+            let chunk = rest.get(..len).filter(|_| len <= MAX_CHUNK);
+            if chunk.is_none() && can_follow(len) {
+                break;
             }
-            match (self.chunk(at, found), &cut) {
-                (Chunk::Valid(len), _) => at += len,
-                (Chunk::Partial, Chunk::Partial) => break,
-                _ => {
-                    self.text.finish(found);
-                    self.is_inside = false;
-                }
-            }
-        }
-        self.pending.drain(..at);
-    }
-
-    /// A chunk is its kind, three bytes of length, a checksum and its data.
-    fn chunk(&mut self, at: usize, found: &mut impl FnMut(Mention<'_>)) -> Chunk {
-        let Some((&[kind, a, b, c], rest)) = self.pending[at..].split_first_chunk() else {
-            return Chunk::Partial;
-        };
-        let len = u32::from_le_bytes([a, b, c, 0]) as usize;
-        if kind > 1 || !(4..=MAX_CHUNK).contains(&len) {
-            return Chunk::Invalid;
-        }
-        let Some(mut data) = rest.get(4..len) else { return Chunk::Partial };
-        if kind == 0 {
-            self.decoded.resize(BLOCK, 0);
-            match snap::raw::Decoder::new().decompress(data, &mut self.decoded) {
-                Ok(len) => data = &self.decoded[..len],
-                Err(_) => return Chunk::Invalid,
+            self.decoded.clear();
+            decoder.get_mut().extend(chunk.unwrap_or_default());
+            if chunk.is_some() && decoder.read_to_end(&mut self.decoded).is_ok() {
+                self.text.push(&self.decoded, found);
+                rest = &rest[len..];
+            } else {
+                self.text.finish(found);
+                self.decoder = None;
             }
         }
-        self.text.push(data, found);
-        Chunk::Valid(4 + len)
+        self.pending.drain(..self.pending.len() - rest.len());
     }
 }

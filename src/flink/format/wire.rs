@@ -21,6 +21,11 @@ impl<R: BufRead> Wire<R> {
         self.array().map(u8::from_be_bytes)
     }
 
+    /// The next byte, which stays unread.
+    pub(super) fn peek(&mut self) -> Result<Option<u8>> {
+        Ok(self.0.fill_buf()?.first().copied())
+    }
+
     pub(super) fn short(&mut self) -> Result<u16> {
         self.array().map(u16::from_be_bytes)
     }
@@ -81,9 +86,9 @@ impl<R: BufRead> Wire<R> {
     }
 
     pub(super) fn end(&mut self) -> Result<()> {
-        match self.0.fill_buf()? {
-            [] => Ok(()),
-            _ => nonsense("bytes after its end"),
+        match self.peek()? {
+            None => Ok(()),
+            Some(_) => nonsense("bytes after its end"),
         }
     }
 }

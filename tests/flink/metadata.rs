@@ -1,0 +1,74 @@
+//! Writes state as Flink does, for histories that no recording has. The benchmark uses it too.
+
+use std::io::Write;
+
+/// Where a piece of state is.
+pub enum Stream {
+    Inline(Vec<u8>),
+    /// A path as Flink saw it, and a length.
+    File(String, u64),
+}
+
+/// One subtask's state.
+pub enum Piece {
+    Operator(Stream),
+    Keyed(Stream),
+    Channel(Stream),
+}
+
+/// A `_metadata` of version 3, with one operator and a subtask for each piece.
+pub fn metadata(checkpoint: u64, operator: u128, pieces: &[Piece]) -> Vec<u8> {
+    let mut out = vec![0x49, 0x60, 0x67, 0x2d, 0, 0, 0, 3];
+    out.extend(checkpoint.to_be_bytes());
+    out.extend(ints(&[0, 1]));
+    out.extend(operator.to_be_bytes());
+    out.extend([ints(&[pieces.len(), 128]), vec![0], ints(&[pieces.len()])].concat());
+    for (subtask, piece) in pieces.iter().enumerate() {
+        out.extend(ints(&[subtask]));
+        // The zeros stand for the kinds of state that it does not have.
+        out.extend(match piece {
+            Piece::Operator(state) => {
+                [ints(&[1]), vec![4], ints(&[0]), stream(state), vec![0; 14]].concat()
+            }
+            Piece::Keyed(state) => {
+                [vec![0; 8], vec![3], ints(&[0, 0]), stream(state), vec![0; 9]].concat()
+            }
+            Piece::Channel(state) => {
+                [vec![0; 10], ints(&[1]), vec![0; 24], stream(state), ints(&[0])].concat()
+            }
+        });
+    }
+    out
+}
+
+fn ints(values: &[usize]) -> Vec<u8> {
+    values.iter().flat_map(|&value| (value as u32).to_be_bytes()).collect()
+}
+
+fn stream(state: &Stream) -> Vec<u8> {
+    match state {
+        Stream::Inline(bytes) => [&[1, 0, 0], &ints(&[bytes.len()])[..], bytes].concat(),
+        Stream::File(path, len) => {
+            let path_len = (path.len() as u16).to_be_bytes();
+            [&[2][..], &len.to_be_bytes(), &path_len, path.as_bytes()].concat()
+        }
+    }
+}
+
+/// A sink's note of the temporary file at an absolute path.
+pub fn reference(temporary: &str) -> Vec<u8> {
+    let (folder, name) = temporary.rsplit_once("/.").unwrap();
+    let finished = format!("{folder}/{}", name.rsplit_once(".inprogress.").unwrap().0);
+    let lengths = [finished.len(), temporary.len()].map(|len| (len as u32).to_le_bytes());
+    let header = [&0x1e74_4b57_u32.to_le_bytes()[..], &[0; 8], lengths.as_flattened()].concat();
+    [&header, finished.as_bytes(), temporary.as_bytes()].concat()
+}
+
+/// What comes before the compressed stream in operator state.
+pub const COMPRESSED_HEADER: [u8; 9] = [0, 0, 0, 6, 1, 0, 0, 0, 0];
+
+pub fn snappy(plain: &[u8]) -> Vec<u8> {
+    let mut encoder = snap::write::FrameEncoder::new(Vec::new());
+    encoder.write_all(plain).unwrap();
+    encoder.into_inner().unwrap()
+}
