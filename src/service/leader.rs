@@ -123,7 +123,7 @@ async fn serve_term(replica: &Arc<Replica>, term: Term) -> Result<End, Error> {
     *lock(&replica.term) = Arc::downgrade(&term);
     replica.resolve(Source::Leadership);
     replica.counters.terms.inc();
-    tracing::info!(epoch = term.epoch.0, "leading");
+    tracing::info!(epoch = term.epoch.0, "leading, in epoch {}", term.epoch.0);
 
     let mut configs = replica.config.subscribe();
     let mut duties = Duties::start(replica, &term);

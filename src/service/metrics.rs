@@ -9,17 +9,12 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use super::overview::{Summary, Total};
+use super::overview::{ENDINGS, Summary, Total};
 use super::status::{Role, Source, Status};
 use crate::report::{self, Outcome};
 use crate::time::Timestamp;
 
 type Labels = Vec<(&'static str, String)>;
-
-const ENDINGS: [report::Status; 4] = {
-    use report::Status::*;
-    [Done, Refused, Failed, Interrupted]
-};
 
 pub(super) struct Counters {
     pub terms: Counter,

@@ -12,6 +12,8 @@ use crate::report::{Amount, Outcome, PassKind, Report, RunId, Status};
 use crate::time::Timestamp;
 
 pub(super) const RECENT_RUNS: u64 = 30;
+pub(super) const ENDINGS: [Status; 4] =
+    [Status::Done, Status::Refused, Status::Failed, Status::Interrupted];
 const MAX_MESSAGES: usize = 5;
 const _: () = assert!(RECENT_RUNS >= due::RUNS_NEEDED);
 

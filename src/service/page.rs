@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::overview::{RECENT_RUNS, Summary};
+use super::overview::{ENDINGS, RECENT_RUNS, Summary};
 use super::status::{Role, Status};
 use crate::catalog::RunRecord;
 use crate::config::schedule::Schedule;
@@ -61,6 +61,7 @@ fn runs(runs: &[RunRecord], schedule: &Schedule) -> Markup {
             (chart("Rows deleted", runs, |run| run.rows_deleted, count))
             (chart("Files moved", runs, |run| run.files_moved, count))
         }
+        p.legend { @for status in ENDINGS { span.(status.name()) { "■ " (status.name()) } " " } }
         .wide { table {
             tr {
                 @for heading in ["Run", "Status", "Started", "By"] { th { (heading) } }

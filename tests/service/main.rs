@@ -6,3 +6,7 @@ mod support;
 
 mod credentials;
 mod election;
+mod endpoints;
+mod fencing;
+mod schedule;
+mod supervision;

@@ -1,0 +1,93 @@
+//! Reloading, and what systemd is told.
+
+use std::io::ErrorKind;
+use std::os::unix::net::UnixDatagram;
+use std::sync::mpsc::{Receiver, channel};
+
+use rustix::process::Signal;
+
+use crate::rig::{Garbage, Replica, for_a_while, history};
+use crate::support::{Backend, Lake, eventually};
+
+#[test]
+fn a_reload_takes_a_good_config_and_leaves_the_old_one_running_after_a_bad_one() {
+    let lake = Lake::new(Backend::Sqlite);
+    let replica = Replica::start(&lake, "[schedule]\nevery = '2h'");
+    for (settings, cause) in [
+        ("[schedule]\nevry = '1s'", "the nearest valid key is `every`"),
+        ("[retention]\ngrace = '0s'", "sweep --force"),
+        ("[cluster]\netcd = '127.0.0.1:1'", "takes a restart"),
+    ] {
+        replica.reload(settings);
+        replica.complains(cause);
+        assert_eq!(replica.status()["schedule"], "every 2h");
+        assert_eq!(replica.get("/readyz").0, 200);
+    }
+    replica.reload("[schedule]\nevery = '1s'");
+    eventually("it keeps the new schedule", || history(&lake).len() > 2);
+    assert_eq!(replica.metric("lakesweep_problem", &[]), 0.0);
+}
+
+#[test]
+fn what_a_reload_protects_is_spared_by_the_run_under_way() {
+    let lake = Lake::new(Backend::Sqlite);
+    let garbage = Garbage::slow(&lake);
+    let replica = Replica::start(&lake, "");
+    garbage.shrinks();
+    replica.reload(Garbage::SPARED);
+    eventually("the run is made anew", || history(&lake) == ["1 interrupted", "2 done"]);
+    assert!(garbage.left() > 0);
+}
+
+/// A replica under a stand-in for systemd, with a watchdog of 400 ms.
+fn supervised(lake: &Lake) -> (Replica, Receiver<String>) {
+    let socket = UnixDatagram::bind(lake.path("notify")).unwrap();
+    let (tell, told) = channel();
+    std::thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        loop {
+            let message = match socket.recv(&mut buffer) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                length => String::from_utf8_lossy(&buffer[..length.unwrap()]).into_owned(),
+            };
+            if tell.send(message).is_err() {
+                return;
+            }
+        }
+    });
+    let mut binary = lake.binary();
+    binary.env("NOTIFY_SOCKET", lake.path("notify")).env("WATCHDOG_USEC", "400000");
+    (Replica::start_with(binary, lake, "127.0.0.1", ""), told)
+}
+
+#[track_caller]
+fn hears(told: &Receiver<String>, words: &str) {
+    eventually(words, || told.try_iter().any(|message| message.contains(words)));
+}
+
+#[test]
+fn systemd_hears_of_the_start_the_role_a_reload_and_the_stop() {
+    let lake = Lake::new(Backend::Sqlite);
+    let (mut replica, told) = supervised(&lake);
+    ["READY=1", "STATUS=Leader; next run", "WATCHDOG=1"]
+        .iter()
+        .for_each(|words| hears(&told, words));
+    replica.reload("");
+    ["RELOADING=1", "READY=1"].iter().for_each(|words| hears(&told, words));
+    replica.process.signal(Signal::TERM);
+    hears(&told, "STOPPING=1");
+    assert_eq!(replica.process.exit_code(), Some(0));
+}
+
+#[test]
+fn the_watchdog_is_not_fed_while_a_query_hangs() {
+    let lake = Lake::new(Backend::Postgres);
+    let (replica, told) = supervised(&lake);
+    hears(&told, "WATCHDOG=1");
+    lake.sql().run(
+        "CREATE OR REPLACE VIEW lakesweep_clock AS SELECT 0::bigint AS now_ms FROM pg_sleep(120)",
+    );
+    hears(&told, "has made no progress");
+    for_a_while(|| assert!(told.try_iter().all(|message| !message.contains("WATCHDOG=1"))));
+    assert_eq!(replica.get("/healthz").0, 503);
+}
