@@ -93,13 +93,21 @@ async fn first_in_the_queue(replica: &Replica, election: &Election) -> Result<Te
     }
 }
 
-/// Raises the epoch, and only then asks etcd again. In the other order, a winner that paused in
-/// between would come back with the highest epoch. In this one it learns that it has lost, and the
-/// true leader, finding itself fenced, raises the epoch once more.
+/// Raises the epoch between two confirmations from etcd. Without the first, a fenced leader that has
+/// yet to hear of its loss would fence its successor. Without the second, a winner that paused before
+/// raising would lead with the highest epoch. With it, it learns that it has lost, and the true
+/// leader, finding itself fenced, raises the epoch once more.
 async fn begin(
     replica: &Replica,
     seat: Option<&(&Election, Tenure)>,
 ) -> Result<Result<Option<Term>, catalog::Error>, Error> {
+    let is_confirmed = async || match seat {
+        Some((election, tenure)) => election.confirm(tenure).await,
+        None => true,
+    };
+    if !is_confirmed().await {
+        return Ok(Ok(None));
+    }
     let (config, name) = (replica.config(), replica.name.clone());
     let pulse = replica.pulses.add("raising the epoch");
     let raised = spawn_blocking(move || Catalog::open(&config.catalog)?.raise_epoch(&name)).await;
@@ -110,12 +118,8 @@ async fn begin(
     };
     let began = Instant::now();
     replica.look_again();
-    if let Some((election, tenure)) = seat
-        && !election.confirm(tenure).await
-    {
-        return Ok(Ok(None));
-    }
-    Ok(Ok(Some(Term { epoch, tenure: seat.map(|(_, tenure)| tenure.clone()), began })))
+    let tenure = seat.map(|(_, tenure)| tenure.clone());
+    Ok(Ok(is_confirmed().await.then_some(Term { epoch, tenure, began })))
 }
 
 async fn serve_term(replica: &Arc<Replica>, term: Term) -> Result<End, Error> {

@@ -37,7 +37,7 @@ fn an_expired_token_is_replaced_and_the_password_is_never_shown() {
     let old = replicas.remove(leader);
     old.process.signal(Signal::TERM);
     let new = &replicas[leader_among(&replicas)];
-    assert_eq!(new.status()["epoch"], 2);
+    eventually("it has the second epoch", || new.status()["epoch"] == 2);
 
     let wrong = cluster(&lake, &etcd, 1, "user = 'sweeper'\npassword = 'hunter3'").remove(0);
     wrong.complains("authentication failed");

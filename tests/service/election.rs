@@ -133,7 +133,7 @@ fn a_waiter_whose_lease_expired_does_not_take_itself_for_the_winner() {
     for_a_while(|| assert!(!waiter.leads()));
     replicas[0] = waiter;
     assert_eq!(leader_among(&replicas), 1);
-    assert_eq!(replicas[1].status()["epoch"], 2);
+    assert_eq!(lake.sql().number("SELECT epoch FROM lakesweep_state"), 2);
 }
 
 #[test]

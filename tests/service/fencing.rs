@@ -74,6 +74,7 @@ fn the_epoch_stops_a_leader_that_has_no_reason_to_doubt_its_lease(backend: Backe
     eventually("it knows", || old.process.log().contains("another replica has raised the epoch"));
     for_a_while(|| assert!(!old.leads()));
     is_unchanged();
+    assert_eq!(old.status()["epoch"], 2, "it has fenced its successor");
 }
 
 fn a_run_that_is_cut_short_is_finished_by_the_next_leader(backend: Backend) {
