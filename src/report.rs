@@ -51,6 +51,8 @@ macro_rules! named {
     };
 }
 
+pub(crate) use named;
+
 named! {
     /// What happened to an item or, in a plan, what would.
     Outcome {

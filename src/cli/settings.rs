@@ -16,11 +16,17 @@ impl Global {
         self.config_with(&PipelineFlags::default())
     }
 
-    pub(super) fn config_with(&self, flags: &PipelineFlags) -> Result<Config, Failure> {
+    /// The file that [`Self::config`] reads.
+    pub(super) fn config_file(&self) -> Option<&Path> {
         // A file that may be there and cannot be seen is an error: the defaults could delete more.
         let usual =
             USUAL_FILES.iter().map(Path::new).find(|path| path.try_exists().unwrap_or(true));
-        let file = self.config.as_deref().or(usual.filter(|_| flags.flink_output.is_none()));
+        self.config.as_deref().or(usual)
+    }
+
+    pub(super) fn config_with(&self, flags: &PipelineFlags) -> Result<Config, Failure> {
+        let file =
+            self.config_file().filter(|_| self.config.is_some() || flags.flink_output.is_none());
         let mut config = match file {
             Some(file) => Config::load(file).map_err(Failure::usage)?,
             None => Config::without_file(&self.state_folder()?).map_err(Failure::usage)?,

@@ -95,13 +95,12 @@ fn judge<'f>(
     one: &Surveyed<'_>,
     files: impl Iterator<Item = &'f Found>,
 ) -> Result<Vec<(&'f Found, Verdict)>, catalog::Error> {
+    let leased = run.patiently(catalog::Catalog::leased_names)?;
     let judge = |file: &'f Found| match survey.verdict(one, file) {
-        Verdict::Sweep(_) if run.is_leased(&one.site.base.join(file.path()))? => {
-            Ok((file, Verdict::Keep(Keep::Leased)))
-        }
-        verdict => Ok((file, verdict)),
+        Verdict::Sweep(_) if leased.contains(&*file.name) => (file, Verdict::Keep(Keep::Leased)),
+        verdict => (file, verdict),
     };
-    files.map(judge).collect()
+    Ok(files.map(judge).collect())
 }
 
 /// Explains a file, in place or in quarantine, or all the temporary files below a folder.

@@ -1,18 +1,162 @@
-//! The leases pass.
+//! The leases pass: it ends expired leases, and recovers their files.
+
+use std::path::Path;
+
+use rustix::fs::Access;
 
 use super::{Halt, Run};
-use crate::catalog;
+use crate::catalog::{self, Catalog};
 use crate::config::Config;
-use crate::report::{Action, Check};
+use crate::lease::survey::Forecast;
+use crate::lease::{Effort, Fate, Manager, Place, Recovery};
+use crate::report::{Action, Amount, Check, Outcome, Pass, PassKind, Reason};
+use crate::storage::quarantine::{Batch, Origin};
+use crate::storage::sandbox;
 
-pub(super) fn sweep(_run: &mut Run<'_>) -> Result<(), Halt> {
+pub(super) fn sweep(run: &mut Run<'_>) -> Result<(), Halt> {
+    let roots = &run.config.leases.roots;
+    let is_unused = |counts: catalog::leases::LeaseCounts| counts.holders + counts.files == 0;
+    if !run.catalog().is_initialised()
+        || (roots.is_empty() && run.patiently(Catalog::lease_counts).is_ok_and(is_unused))
+    {
+        return Ok(());
+    }
+    let place = roots.iter().map(|root| root.display().to_string()).collect::<Vec<_>>().join(", ");
+    run.pass(PassKind::Leases, if roots.is_empty() { "pins" } else { &place }, |run, pass| {
+        if run.is_plan() {
+            let pins = manage(run, |manager| manager.expired_pins())?;
+            if pins > 0 {
+                pass.note(format!(
+                    "expired leases have {pins} pins, which a sweep releases first; it may then \
+                     delete versions that this plan keeps"
+                ));
+            }
+        } else {
+            expire(run, pass)?;
+            recover(run, pass)?;
+        }
+        survey(run, pass)
+    })
+}
+
+fn manage<T>(
+    run: &mut Run<'_>,
+    mut work: impl FnMut(&mut Manager<'_>) -> Result<T, catalog::Error>,
+) -> Result<T, catalog::Error> {
+    let config = run.config;
+    run.patiently(|catalog| work(&mut Manager::new(catalog, config)))
+}
+
+fn expire(run: &mut Run<'_>, pass: &mut Pass) -> Result<(), Halt> {
+    let now = run.now();
+    while let Some(pins) = manage(run, |manager| manager.expire(now))? {
+        pass.measure("pins_released", pins);
+        run.check_stop()?;
+    }
     Ok(())
 }
 
-pub(super) fn explain(_run: &mut Run<'_>, _subject: &str) -> Result<Vec<Action>, catalog::Error> {
-    Ok(Vec::new())
+fn recover(run: &mut Run<'_>, pass: &mut Pass) -> Result<(), Halt> {
+    let batch = Batch { at: run.now(), origin: Origin::Leases, run: run.id() };
+    // A copy that is claimed may be that of a run that was killed.
+    let effort = Effort { batch, insist: true, stop: run.control.stop };
+    let rounds = manage(run, |manager| manager.unrecovered())?;
+    let (mut done, total) = (0, rounds.iter().map(|round| round.len() as u64).sum());
+    for round in rounds {
+        run.gate()?;
+        let mut recovered = Vec::new();
+        let ended =
+            manage(run, |m| m.recover_files(&round, effort, &mut |one| recovered.push(one)));
+        let mut actions = Vec::new();
+        for Recovery { fate, target, length, problem, .. } in recovered {
+            let (root, amount) = (root_of(run.config, &target), Amount::file(length));
+            pass.record(fate.outcome(), &fate, target.display(), amount);
+            actions.push(Action::new(fate.outcome(), &fate, root, target.display(), amount));
+            problem.into_iter().for_each(|problem| pass.fail(problem));
+            if fate == Fate::Damaged {
+                pass.fail(format!(
+                    "the file for {} was cut short or replaced after its checkpoint; write it again",
+                    target.display()
+                ));
+            }
+        }
+        ended?;
+        run.log(&actions)?;
+        done += round.len() as u64;
+        run.progress("recovering files", done, Some(total));
+    }
+    run.check_stop()
 }
 
-pub(super) fn check(_config: &Config) -> Vec<Check> {
-    Vec::new()
+/// Counts what stays and, in a plan, what would not.
+fn survey(run: &mut Run<'_>, pass: &mut Pass) -> Result<(), Halt> {
+    let (now, mut after) = (run.now(), String::new());
+    loop {
+        run.check_stop()?;
+        let page = manage(run, |manager| manager.survey(&after, now))?;
+        let Some(last) = page.last() else { return Ok(()) };
+        after = last.target.clone();
+        for forecast in page.iter().filter(|forecast| run.is_plan() || forecast.verdict.is_err()) {
+            let (outcome, reason) = judged(forecast);
+            pass.record(outcome, reason, &forecast.target, Amount::file(forecast.bytes));
+        }
+    }
+}
+
+fn judged(forecast: &Forecast) -> (Outcome, &dyn Reason) {
+    match &forecast.verdict {
+        Ok(fate) => (fate.outcome(), fate),
+        Err(kept) => (Outcome::Held, kept),
+    }
+}
+
+fn root_of(config: &Config, target: &Path) -> String {
+    Place::of(config, target).map_or("leases".into(), |place| place.root.display().to_string())
+}
+
+pub(super) fn explain(run: &mut Run<'_>, subject: &str) -> Result<Vec<Action>, catalog::Error> {
+    if !run.catalog().is_initialised() || subject.contains('\0') {
+        return Ok(Vec::new());
+    }
+    let forecast = manage(run, |manager| manager.survey_one(subject.as_ref()))?;
+    let explain = |forecast: Forecast| {
+        let (outcome, reason) = judged(&forecast);
+        let root = root_of(run.config, forecast.target.as_ref());
+        Action::new(outcome, reason, root, &forecast.target, Amount::file(forecast.bytes))
+    };
+    Ok(forecast.map(explain).into_iter().collect())
+}
+
+/// The verdict on a file below a lease root of which nothing else has anything to say.
+pub(super) fn explain_unleased(config: &Config, subject: &str) -> Option<Action> {
+    let place = Place::of(config, &crate::lease::real_path(subject.as_ref())).ok()?;
+    let found = std::fs::symlink_metadata(&place.path).ok().filter(|found| !found.is_dir())?;
+    let amount = Amount::file(found.len());
+    Some(Action::new(Outcome::Held, &Unleased, place.root.display(), &place.path, amount))
+}
+
+struct Unleased;
+
+impl Reason for Unleased {
+    fn code(&self) -> &'static str {
+        "not_leased"
+    }
+}
+
+impl std::fmt::Display for Unleased {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("no lease names it, and only leased files are recovered")
+    }
+}
+
+pub(super) fn check(config: &Config) -> Vec<Check> {
+    let root = |root: &std::path::PathBuf| {
+        let writable =
+            root.read_dir().and_then(|_| Ok(rustix::fs::access(root, Access::WRITE_OK)?));
+        let found = writable.map(|()| "writable").map_err(|cause| sandbox::explain(&cause, root));
+        Check::new(format!("lease root {}", root.display()), found)
+    };
+    let token = config.leases.reveal_token().transpose();
+    let token = token.map(|token| Check::new("lease API", token.map(|_| "on, with a token")));
+    config.leases.roots.iter().map(root).chain(token).collect()
 }

@@ -87,6 +87,9 @@ pub fn explain(
         lines.extend(flink::explain(&mut run, subject)?);
     }
     lines.extend(leased);
+    if lines.is_empty() {
+        lines.extend(leases::explain_unleased(config, subject));
+    }
     Ok(lines)
 }
 

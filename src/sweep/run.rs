@@ -1,7 +1,6 @@
 //! What a pass is handed: the settings, the catalog, and the ways to report and to be stopped.
 
 use std::fmt::Display;
-use std::path::Path;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ExponentialBuilder};
@@ -135,10 +134,6 @@ impl<'a> Run<'a> {
             progress(Progress { stage, done, total: None });
             if stop() { Err(catalog::Error::Stopped) } else { Ok(()) }
         }
-    }
-
-    pub fn is_leased(&mut self, path: &Path) -> Result<bool, catalog::Error> {
-        self.patiently(|catalog| Ok(catalog.is_initialised() && catalog.is_leased(path)?))
     }
 
     /// Fails once the run has been asked to stop.

@@ -1,0 +1,127 @@
+//! Expiry: the leader's monitor, and the part of it that a one-off sweep shares.
+
+use std::time::Instant;
+
+use super::recovery::ROUND;
+use super::rules::{self, Timers};
+use super::{Effort, Manager, Recovery};
+use crate::catalog::leases::{Change, Ledger, Record};
+use crate::catalog::{Catalog, Result};
+use crate::config::Config;
+use crate::time::Timestamp;
+
+/// Expires leases for one term of leadership.
+///
+/// It goes by the catalog's clock alone. Tick it every 2 s, or every tenth of the soft limit if that
+/// is less. A gap of more than five ticks is an outage or a clock step, after which every lease gets a
+/// fresh timer, as it does at the first tick.
+#[derive(Debug, Default)]
+pub struct Monitor {
+    has_begun: bool,
+}
+
+impl Monitor {
+    /// Ends the leases that are past the hard limit, and recovers every file that is due.
+    pub fn tick(&mut self, catalog: &mut Catalog, config: &Config) -> Result<Vec<Recovery>> {
+        self.watch(catalog, config, &|| false)?;
+        let mut recovered = Vec::new();
+        Self::recover(catalog, config, &|| false, &mut |one| recovered.push(one))?;
+        Ok(recovered)
+    }
+
+    /// The half of a tick that touches no file, and so is never slow.
+    pub(crate) fn watch(
+        &mut self,
+        catalog: &mut Catalog,
+        config: &Config,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        // With no timer running there is nothing to vouch for, and an idle service writes nothing.
+        let mut goes_on = catalog.read_leases(|ledger| ledger.has_timers())?;
+        while goes_on && !stop() {
+            let start = Instant::now();
+            goes_on = catalog
+                .write_leases(|ledger| {
+                    if !self.has_begun || !rules::is_watched(ledger.times, &config.leases) {
+                        tracing::debug!("every lease gets a fresh timer");
+                        ledger.refresh()?;
+                    }
+                    ledger.mark_watched()?;
+                    expire_some(
+                        ledger,
+                        Timers::new(ledger.times, rules::Trust::Watched, &config.leases),
+                    )
+                })?
+                .is_some();
+            self.has_begun = true;
+            if goes_on {
+                catalog.make_room(start.elapsed())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The other half.
+    pub(crate) fn recover(
+        catalog: &mut Catalog,
+        config: &Config,
+        stop: &dyn Fn() -> bool,
+        tell: &mut dyn FnMut(Recovery),
+    ) -> Result<()> {
+        let due = catalog.read_leases(|ledger| ledger.to_recover(ledger.times.now))?;
+        let mut manager = Manager::new(catalog, config);
+        let effort = Effort { batch: manager.batch()?, insist: false, stop };
+        due.chunks(ROUND).try_for_each(|targets| manager.recover_files(targets, effort, tell))
+    }
+}
+
+impl Manager<'_> {
+    /// Ends some of the leases that had expired by `time`. Says how many pins that released, or
+    /// nothing once none is left.
+    pub(crate) fn expire(&mut self, time: Timestamp) -> Result<Option<u64>> {
+        let (start, trust, config) = (Instant::now(), self.trust, &self.config.leases);
+        let released = self.catalog.write_leases(|ledger| {
+            let mut timers = Timers::new(ledger.times, trust, config);
+            timers.now = timers.now.min(time);
+            expire_some(ledger, timers)
+        })?;
+        released.map(|pins| self.catalog.make_room(start.elapsed()).map(|()| pins)).transpose()
+    }
+
+    /// Every target with a recovery to finish, in rounds, including those that are backing off.
+    pub(crate) fn unrecovered(&mut self) -> Result<Vec<Vec<String>>> {
+        let all = self
+            .catalog
+            .read_leases(|ledger| ledger.to_recover(Timestamp::from_millis(i64::MAX)))?;
+        Ok(all.chunks(ROUND).map(<[_]>::to_vec).collect())
+    }
+}
+
+/// One transaction's worth, oldest first. It seeks through an index, so live leases cost nothing.
+fn expire_some(ledger: &mut Ledger<'_>, timers: Timers<'_>) -> Result<Option<u64>> {
+    let (mut changes, mut ended) = (Vec::<Change>::new(), Vec::new());
+    let mut change = |files: Vec<Record>, rule: fn(&Record, Timestamp) -> Record| {
+        changes.extend(
+            files.into_iter().map(|file| (Some(file.clone()), Some(rule(&file, timers.now)))),
+        );
+        (ROUND - changes.len()) as u64
+    };
+    let mut room = ROUND as u64;
+    let holders =
+        timers.hard_cutoff().map(|cutoff| ledger.silent_since(cutoff, room)).transpose()?;
+    for holder in holders.iter().flatten() {
+        room = change(ledger.files_of(holder, room)?, rules::taken);
+        if room == 0 {
+            break;
+        }
+        ended.push(holder.as_str());
+    }
+    if let Some(cutoff) = timers.resume_cutoff() {
+        change(ledger.recoverable_since(cutoff, room)?, rules::discarded);
+    }
+    if changes.is_empty() && ended.is_empty() {
+        return Ok(None);
+    }
+    ledger.save(&changes)?;
+    ledger.end(&ended).map(Some)
+}

@@ -1,0 +1,17 @@
+//! Leases, on SQLite and PostgreSQL.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod client;
+mod commands;
+mod crashes;
+mod datasets;
+mod http;
+mod paths;
+mod recovery;
+mod steps;
+mod sweeps;
+mod timers;
+mod tracer;
+mod world;
