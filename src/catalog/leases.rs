@@ -190,7 +190,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// The targets whose recovery is due by `time`, oldest first.
-    pub fn to_recover(&mut self, time: Timestamp) -> Result<Vec<String>> {
+    pub fn due_by(&mut self, time: Timestamp) -> Result<Vec<String>> {
         let sql = "SELECT target FROM lakesweep_files WHERE retry_at <= $1 ORDER BY retry_at";
         self.db.rows(sql, &params![time], |row| row.get(0))
     }

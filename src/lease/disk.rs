@@ -8,8 +8,8 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
 
-use super::Place;
 use super::rules::{Done, Synced};
+use super::{Place, State};
 use crate::catalog::leases::Record;
 use crate::storage::quarantine::Batch;
 use crate::storage::{self, Links, if_present};
@@ -28,6 +28,20 @@ pub(super) struct Folder<'a> {
 
 pub(super) fn root_inode(place: &Place) -> io::Result<i64> {
     Ok(place.root.metadata()?.ino().cast_signed())
+}
+
+/// Refuses to believe that a file is gone from a root that is not the folder it was.
+pub(super) fn confirm(place: &Place, file: &Record, done: Done) -> io::Result<Done> {
+    if done == Done::Gone
+        && file.state != State::Discarding
+        && root_inode(place)? != file.root_inode
+    {
+        return Err(io::Error::other(
+            "it is missing, and its root is not the folder that it was; mount that again, or give \
+             the file up with `lakesweep lease recover --discard`",
+        ));
+    }
+    Ok(done)
 }
 
 impl<'a> Folder<'a> {

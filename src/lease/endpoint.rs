@@ -131,6 +131,12 @@ impl Endpoint for Service {
                     index = (index + 1) % self.urls.len();
                     self.current.store(index, Ordering::Relaxed);
                 }
+                // The replica that did not answer may have opened the file for this very holder.
+                Err(error) if error.kind() == ErrorKind::Held && left + 1 < self.urls.len() => {
+                    return Err(
+                        ErrorKind::Unavailable.because(format!("a replica is away, and {error}"))
+                    );
+                }
                 answer => return answer,
             }
         }

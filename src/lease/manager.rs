@@ -220,7 +220,10 @@ impl<'a> Manager<'a> {
         let place = Place::of(self.config, file.target.as_ref())?;
         let failed = |cause| place.failed("publish", cause);
         let folder = Folder::open(&place).map_err(failed)?;
-        let done = folder.publish(file).map_err(failed)?;
+        let done = folder
+            .publish(file)
+            .and_then(|done| disk::confirm(&place, file, done))
+            .map_err(failed)?;
         folder.sync().map_err(failed)?;
         self.catalog.write_leases(|ledger| {
             let current = ledger.file(&file.target)?;

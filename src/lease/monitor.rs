@@ -68,7 +68,7 @@ impl Monitor {
         stop: &dyn Fn() -> bool,
         tell: &mut dyn FnMut(Recovery),
     ) -> Result<()> {
-        let due = catalog.read_leases(|ledger| ledger.to_recover(ledger.times.now))?;
+        let due = catalog.read_leases(|ledger| ledger.due_by(ledger.times.now))?;
         let mut manager = Manager::new(catalog, config);
         let effort = Effort { batch: manager.batch()?, insist: false, stop };
         due.chunks(ROUND).try_for_each(|targets| manager.recover_files(targets, effort, tell))
@@ -81,18 +81,15 @@ impl Manager<'_> {
     pub(crate) fn expire(&mut self, time: Timestamp) -> Result<Option<u64>> {
         let (start, trust, config) = (Instant::now(), self.trust, &self.config.leases);
         let released = self.catalog.write_leases(|ledger| {
-            let mut timers = Timers::new(ledger.times, trust, config);
-            timers.now = timers.now.min(time);
-            expire_some(ledger, timers)
+            expire_some(ledger, Timers::new(ledger.times, trust, config).by(time))
         })?;
         released.map(|pins| self.catalog.make_room(start.elapsed()).map(|()| pins)).transpose()
     }
 
     /// Every target with a recovery to finish, in rounds, including those that are backing off.
     pub(crate) fn unrecovered(&mut self) -> Result<Vec<Vec<String>>> {
-        let all = self
-            .catalog
-            .read_leases(|ledger| ledger.to_recover(Timestamp::from_millis(i64::MAX)))?;
+        let all =
+            self.catalog.read_leases(|ledger| ledger.due_by(Timestamp::from_millis(i64::MAX)))?;
         Ok(all.chunks(ROUND).map(<[_]>::to_vec).collect())
     }
 }

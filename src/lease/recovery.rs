@@ -231,15 +231,7 @@ fn take(job: &Job, config: &Config, batch: Batch, go_on: &mut dyn FnMut() -> boo
         Some(folder) => take_in(&folder, &place, job, batch, go_on, &mut unsynced),
         None => Ok(Done::Gone),
     });
-    let done = done.and_then(|done| match done {
-        Done::Gone if job.file.state != State::Discarding && disk::root_inode(&place)? != job.file.root_inode => {
-            Err(io::Error::other(
-                "it is missing, and its root is not the folder that it was; mount that again, or give \
-                 the file up with `lakesweep lease recover --discard`",
-            ))
-        }
-        done => Ok(done),
-    });
+    let done = done.and_then(|done| disk::confirm(&place, &job.file, done));
     let done =
         done.unwrap_or_else(|cause| Done::Failed(place.failed("recover", cause).to_string()));
     Finished { done, place: Some(place), unsynced }
@@ -262,7 +254,7 @@ fn take_in(
     }
     match (*step, &file.copy) {
         (Step::Publish, _) => folder.publish(file),
-        (Step::Retire, _) => Ok(Done::Retired),
+        (Step::Retire, _) => Ok(folder.stat(&name)?.map_or(Done::Gone, |_| Done::Retired)),
         (Step::Copy(length), Some(copy)) => match folder.stat(&name)? {
             None => Ok(Done::Gone),
             Some(found) if disk::file_length(&found) < Some(length) => {

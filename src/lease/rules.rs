@@ -90,7 +90,12 @@ impl<'a> Timers<'a> {
         Self { now: times.now, fresh_at: if is_blind { times.now } else { times.fresh_at }, config }
     }
 
-    pub fn age(&self, started_at: Timestamp) -> Duration {
+    /// As they stood at `time`, by which a run judges everything.
+    pub fn by(self, time: Timestamp) -> Self {
+        Self { now: self.now.min(time), ..self }
+    }
+
+    fn age(&self, started_at: Timestamp) -> Duration {
         self.now.since(started_at.max(self.fresh_at))
     }
 

@@ -1,5 +1,6 @@
 //! What a sweep would do to each leased file, for `plan` and `explain`.
 
+use std::io;
 use std::path::Path;
 
 use super::disk::{self, Folder};
@@ -26,8 +27,7 @@ impl Manager<'_> {
         let (times, page) = self.catalog.read_leases(|ledger| {
             ledger.page(None, after, PAGE).map(|page| (ledger.times, page))
         })?;
-        let mut timers = Timers::new(times, self.trust, &self.config.leases);
-        timers.now = timers.now.min(time);
+        let timers = Timers::new(times, self.trust, &self.config.leases).by(time);
         Ok(page.into_iter().map(|(file, at)| forecast(file, at, timers, self.config)).collect())
     }
 
@@ -52,13 +52,10 @@ impl Manager<'_> {
         }))
     }
 
-    /// How many pins belong to leases that are past the hard limit.
-    pub(crate) fn expired_pins(&mut self) -> Result<u64> {
-        self.catalog.read_leases(|ledger| {
-            let cutoff = Timers::new(ledger.times, self.trust, &self.config.leases).hard_cutoff();
-            let holders = cutoff.map(|cutoff| ledger.silent_since(cutoff, u64::MAX)).transpose()?;
-            ledger.count_pins(&holders.unwrap_or_default())
-        })
+    /// Leases that were last renewed at or before the time returned have expired by `time`.
+    pub(crate) fn expired_by(&mut self, time: Timestamp) -> Result<Option<Timestamp>> {
+        let times = self.catalog.read_leases(|ledger| Result::<_>::Ok(ledger.times))?;
+        Ok(Timers::new(times, self.trust, &self.config.leases).by(time).hard_cutoff())
     }
 }
 
@@ -72,7 +69,9 @@ fn forecast(
     let mut bytes = file.length.unwrap_or(0);
     let verdict = rules::verdict(&file, renewed_at, timers).map(|mut file| {
         loop {
-            let done = foresee(&file, config).unwrap_or(Done::Failed(String::new()));
+            let look = |place| disk::confirm(&place, &file, foresee(&file, &place)?);
+            let done = Place::of(config, file.target.as_ref()).map_err(Into::into).and_then(look);
+            let done = done.unwrap_or_else(|cause| Done::Failed(cause.to_string()));
             if let Done::Discarded(size) | Done::Damaged(size) = done {
                 bytes = size;
             }
@@ -85,17 +84,16 @@ fn forecast(
     Forecast { target: file.target, verdict, bytes }
 }
 
-fn foresee(file: &Record, config: &Config) -> Option<Done> {
-    let place = Place::of(config, file.target.as_ref()).ok()?;
-    let Some(folder) = if_present(Folder::open(&place)).ok()? else { return Some(Done::Gone) };
-    let found = folder.stat(&place.temporary(&file.generation)).ok()?;
-    let length = found.as_ref().map(disk::file_length);
-    Some(match (rules::step(file)?, length) {
-        (Step::Publish, _) => folder.foresee_publish(file).ok()?,
-        (Step::Retire, _) => Done::Retired,
-        (_, None) => Done::Gone,
-        (Step::Copy(wanted), Some(length)) if length >= Some(wanted) => Done::Retired,
-        (Step::Copy(_), Some(length)) => Done::Damaged(length.unwrap_or(0)),
-        (Step::Discard, Some(length)) => Done::Discarded(length.unwrap_or(0)),
+fn foresee(file: &Record, place: &Place) -> io::Result<Done> {
+    let Some(folder) = if_present(Folder::open(place))? else { return Ok(Done::Gone) };
+    let found = folder.stat(&place.temporary(&file.generation))?;
+    Ok(match (rules::step(file), found.as_ref().map(disk::file_length)) {
+        (Some(Step::Publish), _) => folder.foresee_publish(file)?,
+        (None, _) | (_, None) => Done::Gone,
+        (Some(Step::Copy(wanted)), Some(length)) if length < Some(wanted) => {
+            Done::Damaged(length.unwrap_or(0))
+        }
+        (Some(Step::Copy(_) | Step::Retire), _) => Done::Retired,
+        (Some(Step::Discard), Some(length)) => Done::Discarded(length.unwrap_or(0)),
     })
 }

@@ -12,6 +12,7 @@ use crate::lease::{Effort, Fate, Manager, Place, Recovery};
 use crate::report::{Action, Amount, Check, Outcome, Pass, PassKind, Reason};
 use crate::storage::quarantine::{Batch, Origin};
 use crate::storage::sandbox;
+use crate::time::Timestamp;
 
 pub(super) fn sweep(run: &mut Run<'_>) -> Result<(), Halt> {
     let roots = &run.config.leases.roots;
@@ -23,20 +24,15 @@ pub(super) fn sweep(run: &mut Run<'_>) -> Result<(), Halt> {
     }
     let place = roots.iter().map(|root| root.display().to_string()).collect::<Vec<_>>().join(", ");
     run.pass(PassKind::Leases, if roots.is_empty() { "pins" } else { &place }, |run, pass| {
-        if run.is_plan() {
-            let pins = manage(run, |manager| manager.expired_pins())?;
-            if pins > 0 {
-                pass.note(format!(
-                    "expired leases have {pins} pins, which a sweep releases first; it may then \
-                     delete versions that this plan keeps"
-                ));
-            }
-        } else {
-            expire(run, pass)?;
-            recover(run, pass)?;
-        }
-        survey(run, pass)
+        survey(run, pass)?;
+        if run.is_plan() { Ok(()) } else { expire(run, pass).and_then(|()| recover(run, pass)) }
     })
+}
+
+/// A plan ends no lease, so it must overlook the pins of those last renewed by the time returned.
+pub(super) fn overlooked(run: &mut Run<'_>) -> Result<Option<Timestamp>, catalog::Error> {
+    let (now, applies) = (run.now(), run.is_plan() && run.catalog().is_initialised());
+    if applies { manage(run, |manager| manager.expired_by(now)) } else { Ok(None) }
 }
 
 fn manage<T>(

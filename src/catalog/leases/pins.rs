@@ -50,14 +50,6 @@ impl Ledger<'_> {
         Ok(released?.iter().sum())
     }
 
-    pub fn count_pins(&mut self, holders: &[String]) -> Result<u64> {
-        let holders: Vec<_> = holders.iter().map(Into::into).collect();
-        let mut pins = 0;
-        let sql = "SELECT count(*) FROM lakesweep_pins WHERE holder IN ({list})";
-        self.db.each_in(sql, &holders, |row| row.get::<u64>(0).map(|count| pins += count))?;
-        Ok(pins)
-    }
-
     /// The highest version that the dataset has stored, pinned, swept or made current.
     pub fn last_version(&mut self, dataset: &DatasetId) -> Result<Option<Version>> {
         let sql = "SELECT max(version) FROM (

@@ -57,13 +57,22 @@ fn listing(row: Row<'_>) -> Listing {
 }
 
 /// Of the user's own tables no trigger keeps a record, so they have only pins.
-pub(super) fn histories(db: &mut Db, slices: &[Slice<'_>], built_in: bool) -> Result<Vec<History>> {
+pub(super) fn histories(
+    db: &mut Db,
+    slices: &[Slice<'_>],
+    built_in: bool,
+    expired_by: Option<Timestamp>,
+) -> Result<Vec<History>> {
     let owners: Vec<_> = slices.iter().map(|slice| slice.owner).collect();
     let ids = super::ids(&owners);
     let mut known: HashMap<String, History> = HashMap::new();
-    let sql = "SELECT dataset_id, version FROM lakesweep_pins WHERE dataset_id IN ({list})";
+    let sql = "SELECT dataset_id, version, \
+               (SELECT renewed_at FROM lakesweep_leases l WHERE l.holder = p.holder) \
+               FROM lakesweep_pins p WHERE dataset_id IN ({list})";
     db.each_in(sql, &ids, |row| {
-        known.entry(row.get(0)?).or_default().pins.push(row.get(1)?);
+        if row.get::<Option<Timestamp>>(2)?.is_none_or(|renewed_at| Some(renewed_at) > expired_by) {
+            known.entry(row.get(0)?).or_default().pins.push(row.get(1)?);
+        }
         Ok(())
     })?;
     known.values_mut().for_each(|history| history.pins.sort_unstable());

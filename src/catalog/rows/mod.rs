@@ -34,6 +34,8 @@ pub(crate) struct Scope {
     dialect: Dialect,
     /// Whether the `lakesweep_` tables are there.
     initialised: bool,
+    /// The pins of leases that were last renewed by this time do not count.
+    pub expired_by: Option<Timestamp>,
 }
 
 struct Own {
@@ -63,7 +65,7 @@ impl Catalog {
         let (dialect, initialised) = (self.db.dialect(), self.initialised);
         let Some(index) = index else {
             let tables = Part::ALL.map(|part| Table::built_in(part, dialect)).into();
-            return Ok(Scope { tables, own: None, dialect, initialised });
+            return Ok(Scope { tables, own: None, dialect, initialised, expired_by: None });
         };
         let listed = self.config.tables.clone();
         self.read(|db| {
@@ -75,6 +77,7 @@ impl Catalog {
                 own: Some(Own { keep, references }),
                 dialect,
                 initialised,
+                expired_by: None,
             })
         })
     }
@@ -239,7 +242,7 @@ impl Scope {
     /// What the catalog remembers of each slice.
     pub fn histories(&self, db: &mut Db, slices: &[Slice<'_>]) -> Result<Vec<History>> {
         match self.initialised && !slices.is_empty() {
-            true => evidence::histories(db, slices, self.is_built_in()),
+            true => evidence::histories(db, slices, self.is_built_in(), self.expired_by),
             false => Ok(vec![History::default(); slices.len()]),
         }
     }

@@ -16,6 +16,7 @@ pub(in crate::sweep) fn explain(run: &mut Run<'_>, subject: &str) -> catalog::Re
     let mut lines = Vec::new();
     for (index, place) in places(run.config) {
         let mut scope = run.patiently(|catalog| catalog.scope(index))?;
+        scope.expired_by = crate::sweep::leases::overlooked(run)?;
         lines.extend(explain_in(run, &mut scope, &place, subject)?);
     }
     Ok(lines)

@@ -25,6 +25,7 @@ pub(super) fn sweep(run: &mut Run<'_>) -> Result<(), Halt> {
     for (index, place) in places(run.config) {
         run.pass(PassKind::Catalog, place, |run, pass| {
             let mut scope = run.patiently(|catalog| catalog.scope(index))?;
+            scope.expired_by = super::leases::overlooked(run)?;
             sweep_scope(run, pass, &mut scope)?;
             account_for_space(run, pass)
         })?;
