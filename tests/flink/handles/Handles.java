@@ -87,6 +87,9 @@ public class Handles {
         if (type instanceof ParameterizedType generic) {
             Type[] of = generic.getActualTypeArguments();
             Class<?> raw = (Class<?>) generic.getRawType();
+            // Beside InputStateHandle, this list exists only during a restore and is never written.
+            if (of[0].getTypeName().equals(STATE + "InputChannelStateHandle")
+                && !known(STATE, List.of("InputStateHandle")).isEmpty()) return StateObjectCollection.empty();
             if (raw == StateObjectCollection.class) return StateObjectCollection.singleton((StateObject) make(of[0]));
             if (raw == Map.class) return new HashMap<>(Map.of(make(of[0]), make(of[1])));
             if (raw == Tuple2.class) return Tuple2.of(make(of[0]), make(of[1]));
