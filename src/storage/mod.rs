@@ -106,7 +106,7 @@ pub(crate) fn open(root: &Location, links: Links) -> io::Result<Handle> {
 pub(crate) fn check_writable(root: &Location) -> io::Result<()> {
     match root {
         Location::Local(path) => Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?),
-        Location::Hdfs(_) => Ok(()),
+        Location::Hdfs(url) => hdfs::check_writable(url),
     }
 }
 
