@@ -1,1 +1,9 @@
-//! Tests that plain `cargo test` leaves out.
+//! lakesweep against the real software that it serves. `scripts/interop` installs that and runs this.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod flink;
+mod hdfs;
+mod lab;
+mod langgraph;

@@ -1,0 +1,21 @@
+import org.apache.flink.api.common.serialization.SimpleStringEncoder;
+import org.apache.flink.core.fs.Path;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.functions.sink.filesystem.BucketAssigner;
+import org.apache.flink.streaming.api.functions.sink.filesystem.RollingPolicy;
+import org.apache.flink.streaming.api.functions.sink.filesystem.StreamingFileSink;
+import org.apache.flink.streaming.api.functions.source.RichParallelSourceFunction;
+
+/** The old source and sink, where Flink 1 has them. */
+final class Legacy {
+  abstract static class Source<T> extends RichParallelSourceFunction<T> {}
+
+  static void sink(
+      DataStream<String> lines,
+      Path output,
+      BucketAssigner<String, String> partitions,
+      RollingPolicy<String, String> rolling) {
+    var sink = StreamingFileSink.forRowFormat(output, new SimpleStringEncoder<String>());
+    lines.addSink(sink.withBucketAssigner(partitions).withRollingPolicy(rolling).build()).uid("sink");
+  }
+}
