@@ -10,7 +10,7 @@ use crate::time::Timestamp;
 /// The history keeps this many runs, and beside them the newest one that succeeded.
 const MAX_RUNS: i64 = 500;
 /// It lists this many actions of one run, and counts the rest.
-const MAX_ACTIONS_OF_A_RUN: u64 = 10_000;
+pub(crate) const MAX_ACTIONS_OF_A_RUN: u64 = 10_000;
 /// It lists the actions of this many runs, among those that did anything.
 const MAX_RUNS_WITH_ACTIONS: i64 = 20;
 

@@ -16,6 +16,7 @@ use db::{Access, Db};
 pub use error::Error;
 pub(crate) use error::Result;
 pub use fence::{Epoch, Leadership};
+pub(crate) use history::MAX_ACTIONS_OF_A_RUN;
 pub use history::{Due, RunRecord};
 pub use space::Space;
 

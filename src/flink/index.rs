@@ -1,6 +1,6 @@
 //! What to look for in state, and what has been found. Its size follows the tree's, never the state's.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::io::{self, Read};
@@ -46,11 +46,10 @@ struct Wanted {
 }
 
 pub(super) struct Index {
+    /// The uuids of the tree's temporary files, and of the writers of all its files.
     wanted: HashMap<u128, Wanted, Fast>,
     /// The wanted uuids, sorted as they are and with their halves swapped. Few runs need them.
     by_half: OnceLock<[Vec<u128>; 2]>,
-    /// The writers of all the tree's files, finished ones too.
-    writers: HashSet<u128, Fast>,
     root: Handle,
     /// The absolute paths that the root goes by.
     aliases: Vec<PathBuf>,
@@ -65,15 +64,11 @@ impl Index {
     ) -> Self {
         let mut wanted =
             HashMap::<_, Wanted, _>::with_capacity_and_hasher(files.len(), Fast::new());
-        let mut writers: HashSet<_, _> = finished_by.iter().copied().collect();
-        for file in files {
-            wanted.entry(file.id).or_default().is_file = true;
-            if let Some(writer) = file.writer {
-                wanted.entry(writer).or_default();
-                writers.insert(writer);
-            }
+        for &writer in files.iter().flat_map(|file| &file.writer).chain(finished_by) {
+            wanted.entry(writer).or_default();
         }
-        Self { wanted, by_half: OnceLock::new(), writers, root, aliases }
+        files.iter().for_each(|file| wanted.entry(file.id).or_default().is_file = true);
+        Self { wanted, by_half: OnceLock::new(), root, aliases }
     }
 
     /// A snapshot that holds this uuid, of a temporary file or of its writer.
@@ -87,40 +82,42 @@ impl Index {
         state: &mut dyn Read,
         snapshot: &Arc<str>,
     ) -> io::Result<(u64, Tie)> {
-        let (mut is_ours, mut paths) = (false, Vec::new());
+        let (mut tie, mut paths) = (Tie::None, Vec::new());
         let len = search(state, |mention| match mention {
             Mention::Whole(id, before) => {
-                is_ours |= self.mark(id, snapshot);
-                if !is_ours && let Some(reference) = before.reference() {
-                    is_ours =
-                        uuid::last_in(reference.name).is_some_and(|id| self.writers.contains(&id));
-                    if paths.len() < MAX_LOOKUPS {
+                tie = tie.max(self.mark(id, snapshot));
+                if tie < Tie::Proven
+                    && let Some(reference) = before.reference()
+                {
+                    // If the writer's uuid were one of the tree's, it would have made a tie just now.
+                    let writer = (tie > Tie::None).then(|| uuid::last_in(reference.name)).flatten();
+                    if writer.is_some_and(|writer| self.wanted.contains_key(&writer)) {
+                        tie = Tie::Proven;
+                    } else if paths.len() < MAX_LOOKUPS {
                         paths.extend(reference.path.and_then(|path| self.below_root(path)));
                     }
                 }
             }
-            Mention::High(half) => is_ours |= self.mark_half(half, 0, snapshot),
-            Mention::Low(half) => is_ours |= self.mark_half(half, 1, snapshot),
+            Mention::High(half) => tie = tie.max(self.mark_half(half, 0, snapshot)),
+            Mention::Low(half) => tie = tie.max(self.mark_half(half, 1, snapshot)),
         })?;
         let exists = |path: &PathBuf| matches!(storage::stat_at(&self.root, path), Ok(Some(_)));
-        let tie = match is_ours || paths.iter().any(exists) {
-            true => Tie::Proven,
-            false if paths.is_empty() => Tie::None,
-            false => Tie::Likely,
-        };
+        if tie < Tie::Proven && !paths.is_empty() {
+            tie = if paths.iter().any(exists) { Tie::Proven } else { Tie::Likely };
+        }
         Ok((len, tie))
     }
 
-    /// Returns whether the uuid is a file's.
-    fn mark(&self, id: u128, snapshot: &Arc<str>) -> bool {
-        self.wanted.get(&id).is_some_and(|wanted| {
+    /// A writer's uuid alone proves little: a job that only reads the tree holds it too.
+    fn mark(&self, id: u128, snapshot: &Arc<str>) -> Tie {
+        self.wanted.get(&id).map_or(Tie::None, |wanted| {
             wanted.seen_in.get_or_init(|| Arc::clone(snapshot));
-            wanted.is_file
+            if wanted.is_file { Tie::Proven } else { Tie::Likely }
         })
     }
 
     /// Marks every uuid whose first (`side` 0) or second half this is.
-    fn mark_half(&self, half: u64, side: usize, snapshot: &Arc<str>) -> bool {
+    fn mark_half(&self, half: u64, side: usize, snapshot: &Arc<str>) -> Tie {
         let turn = |id: &u128, side: usize| id.rotate_left(64 * side as u32);
         let sorted = &self.by_half.get_or_init(|| {
             [0, 1].map(|side| {
@@ -131,7 +128,7 @@ impl Index {
         })[side];
         let first = sorted.partition_point(|id| id >> 64 < half.into());
         let matches = sorted[first..].iter().take_while(|&id| id >> 64 == half.into());
-        matches.fold(false, |any, id| any | self.mark(turn(id, side), snapshot))
+        matches.map(|id| self.mark(turn(id, side), snapshot)).max().unwrap_or_default()
     }
 
     /// Where a path or URI, as Flink wrote it, lies in the tree.

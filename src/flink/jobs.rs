@@ -11,7 +11,8 @@ use crate::time::Timestamp;
 pub(super) enum Tie {
     #[default]
     None,
-    /// It names paths in the tree, but no file that is there: enough to keep files, not to sweep any.
+    /// It names a path or a writer of the tree, but not as a sink names a file that is there: enough
+    /// to keep files, not to sweep any.
     Likely,
     /// It names a file of the tree.
     Proven,

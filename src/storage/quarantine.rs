@@ -3,6 +3,7 @@
 //! A batch's name says when, why and by which run, so the folder is its own record: there is no
 //! manifest that a crash could leave out of step.
 
+use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::fmt;
 use std::io;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDateTime};
+use rayon::prelude::*;
 
 use super::walk::{Listing, Stop, walk};
 use super::{Handle, Kind, descend, if_present};
@@ -65,22 +67,21 @@ impl Batch {
 
     /// Removes those of the batch's listed `folders` that are empty by now, and so perhaps the batch.
     pub(crate) fn prune(&self, root: &Handle, folders: &[Arc<Path>]) -> io::Result<()> {
-        let mut open: Option<(PathBuf, Handle)> = None;
-        for path in folders.iter().rev().map(|folder| self.path(folder)) {
-            let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { continue };
-            let parent = match open.take() {
-                Some((path, parent)) if path == above => Ok(parent),
-                _ => descend(root, above),
+        // Removing a folder waits for the disk or the server, so many go at once, deepest first.
+        let mut paths: Vec<_> = folders.iter().map(|folder| self.path(folder)).collect();
+        paths.sort_by_cached_key(|path| Reverse(path.iter().count()));
+        let remove = |path: &PathBuf| {
+            let (Some(above), Some(name)) = (path.parent(), path.file_name()) else {
+                return Ok(());
             };
-            let Some(parent) = if_present(parent)? else { continue };
-            match if_present(parent.remove_empty_folder(name)) {
-                Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => {
-                    return Err(error);
-                }
-                _ => open = Some((above.into(), parent)),
+            match if_present(descend(root, above).and_then(|above| above.remove_empty_folder(name)))
+            {
+                Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => Err(error),
+                _ => Ok(()),
             }
-        }
-        Ok(())
+        };
+        let mut levels = paths.chunk_by(|a, b| a.iter().count() == b.iter().count());
+        levels.try_for_each(|level| level.par_iter().try_for_each(remove))
     }
 
     fn named(name: &OsStr) -> Option<Self> {

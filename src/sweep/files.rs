@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::{Halt, Run};
+use crate::catalog::MAX_ACTIONS_OF_A_RUN;
 use crate::config::flink::Location;
 use crate::flink::verdict::Keep;
 use crate::report::{Action, Amount, Outcome, Pass, Reason};
@@ -68,12 +69,21 @@ impl Work<'_> {
             return Ok(());
         }
         let (mut actions, mut logged, mut errors) = (Vec::new(), Instant::now(), HashSet::new());
+        let mut taken = 0;
         let ended = files.chunks(BATCH).enumerate().try_for_each(|(at, some)| {
             run.gate()?;
             run.progress(self.step.stage(), (at * BATCH) as u64, Some(files.len() as u64));
             for (file, why) in self.take(pass, some, &mut errors) {
-                let amount = Amount::file(file.stat.len);
-                actions.push(Action::new(self.step.outcome(), why, &pass.place, file, amount));
+                let (outcome, amount) = (self.step.outcome(), Amount::file(file.stat.len));
+                taken += 1;
+                // The history only counts the rest, and wording them would slow the moves.
+                actions.push(match taken <= MAX_ACTIONS_OF_A_RUN {
+                    true => Action::new(outcome, why, &pass.place, file, amount),
+                    false => {
+                        let [place, item, reason, why] = Default::default();
+                        Action { outcome, place, item, reason, why, amount }
+                    }
+                });
             }
             if logged.elapsed() > LOG_EVERY {
                 logged = Instant::now();

@@ -118,3 +118,12 @@ fn an_entry_whose_state_is_unreadable_stops_only_the_files_that_it_covers() {
     site.run(&["sweep"]).exits(1);
     assert!(site.has(covered) && !site.has(beside));
 }
+
+#[test]
+fn a_stalled_job_that_names_only_files_awaiting_compaction_holds_files_back() {
+    let site = Site::live();
+    let finished = format!("out/p/.uncompacted-part-{}-0-0", uuid::Uuid::new_v4());
+    site.write(&finished, b"", 11 * DAY);
+    site.checkpoint(JOB_B, 7, 10 * DAY, format!("/elsewhere/{finished}").into());
+    assert_eq!(site.reason(&site.temporary("out/p", 5 * DAY)), "job_behind");
+}

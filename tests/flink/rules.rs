@@ -184,3 +184,13 @@ fn a_writer_that_a_snapshot_knows_does_not_shield_its_abandoned_files() {
     site.checkpoint(JOB_A, 1, HOUR, Site::naming(&[&needed]));
     site.sweeps(&[&site.temporary_of(writer, "out/p", 30 * DAY)]);
 }
+
+#[test]
+fn keeps_a_file_that_a_lease_holds() {
+    let site = Site::live();
+    let leased = site.orphan();
+    site.set("[leases]\nroots = ['out']");
+    site.run(&["lease", "open", "--overwrite", "--holder", "repair", &leased]).exits(0);
+    site.sweeps(&[&site.orphan()]);
+    site.run(&["--json", "plan"]).says("a lease holds it");
+}

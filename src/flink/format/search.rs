@@ -1,7 +1,7 @@
 //! Finds the uuids in one piece of state, compressed or not, in constant memory.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind, Read, Result};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Result};
 
 use memchr::memmem;
 use snap::read::FrameDecoder;
@@ -17,31 +17,40 @@ const MAX_CHUNK: usize = BLOCK + BLOCK / 5;
 /// Reports every mention in `state`, and returns how many bytes that was.
 pub(crate) fn search(state: &mut dyn Read, mut found: impl FnMut(Mention<'_>)) -> Result<u64> {
     let mut state = state.take(u64::MAX);
-    let (mut block, mut text) = (Vec::new(), Text::default());
-    let next_block = |from: &mut dyn Read, block: &mut Vec<u8>| {
-        block.clear();
-        block.reserve(BLOCK);
-        from.take(BLOCK as u64).read_to_end(block).map(|len| len > 0)
-    };
-    next_block(&mut state, &mut block)?;
-    if let Some(start) = compressed_from(&block) {
+    let (mut first, mut text) = (Vec::new(), Text::default());
+    (&mut state).take(BLOCK as u64).read_to_end(&mut first)?;
+    // Most pieces are small, and get small buffers.
+    let capacity = first.len();
+    if let Some(start) = compressed_from(&first) {
         // All the rest is one stream, so here damage can be told from its end.
-        let first = block.split_off(start);
-        let mut decoded = FrameDecoder::new(first.chain(&mut state));
-        while next_block(&mut decoded, &mut block).or_else(damaged)? {
-            text.push(&block, &mut found);
-        }
+        let stream = BufReader::with_capacity(capacity, first[start..].chain(&mut state));
+        let decoded = BufReader::with_capacity(BLOCK, FrameDecoder::new(stream));
+        each_block(decoded, |block| text.push(block, &mut found)).or_else(damaged)?;
     } else {
         let mut embedded = Embedded::default();
-        while !block.is_empty() {
-            text.push(&block, &mut found);
-            embedded.push(&block, &mut found);
-            next_block(&mut state, &mut block)?;
-        }
+        each_block(first.chain(BufReader::with_capacity(capacity, &mut state)), |block| {
+            text.push(block, &mut found);
+            embedded.push(block, &mut found);
+        })?;
         embedded.finish(&mut found);
     }
     text.finish(&mut found);
     Ok(u64::MAX - state.limit())
+}
+
+fn each_block(mut bytes: impl BufRead, mut visit: impl FnMut(&[u8])) -> Result<()> {
+    loop {
+        match bytes.fill_buf() {
+            Ok([]) => return Ok(()),
+            Ok(block) => {
+                let len = block.len();
+                visit(block);
+                bytes.consume(len);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
 }
 
 /// Operator state starts with its version and, from version 6, whether Flink compressed it.
@@ -49,7 +58,7 @@ fn compressed_from(first: &[u8]) -> Option<usize> {
     matches!(first, [0, 0, 0, 6, 1, ..]).then(|| memmem::find(first, SNAPPY_START))?
 }
 
-fn damaged(error: std::io::Error) -> Result<bool> {
+fn damaged(error: std::io::Error) -> Result<()> {
     match error.kind() != ErrorKind::UnexpectedEof
         && error.get_ref().is_some_and(|cause| cause.is::<snap::Error>())
     {

@@ -70,27 +70,37 @@ impl Text {
         self.next = 0;
     }
 
-    /// Both halves of a uuid have two dashes five bytes apart, and little else does.
     fn search(&mut self, end: usize, found: &mut impl FnMut(Mention<'_>)) {
         let text = &self.window[..];
-        while let Some(skipped) = text.get(self.next..end).and_then(|to| memchr::memchr(b'-', to)) {
-            let dash = self.next + skipped;
-            self.next = dash + 1;
-            if text.get(dash + 5) != Some(&b'-') {
-                continue;
-            }
+        while let Some(dash) = dashes(text, self.next).filter(|&dash| dash < end) {
             let (before, from_start) = text.split_at(dash.saturating_sub(LEAD));
             if let Some(id) = uuid::whole(from_start) {
-                found(Mention::Whole(
-                    id,
-                    Before(&before[before.len().saturating_sub(BEHIND - LEAD)..]),
-                ));
+                let kept = before.len().saturating_sub(BEHIND - LEAD);
+                found(Mention::Whole(id, Before(&before[kept..])));
                 self.next = before.len() + LEN;
                 continue;
             }
             uuid::high(from_start).map(Mention::High).into_iter().for_each(&mut *found);
             uuid::low(&text[dash..]).map(Mention::Low).into_iter().for_each(&mut *found);
+            self.next = dash + 1;
         }
         self.next = self.next.max(end);
     }
+}
+
+/// Where the next two dashes are that lie five bytes apart. Both halves of a uuid have such a pair,
+/// and little else does.
+#[inline]
+fn dashes(text: &[u8], mut at: usize) -> Option<usize> {
+    const EACH: u128 = u128::MAX / 0xff;
+    while let Some(part) = text.get(at..)?.first_chunk::<{ 16 + 5 }>() {
+        let [here, on] = [*part.first_chunk()?, *part.last_chunk()?].map(u128::from_le_bytes);
+        // Sixteen places at once: a pair leaves a zero byte, and the first zero borrows.
+        let others = (here ^ (EACH * u128::from(b'-'))) | (here ^ on);
+        match others.wrapping_sub(EACH) & !others & (EACH * 0x80) {
+            0 => at += 16,
+            pairs => return Some(at + pairs.trailing_zeros() as usize / 8),
+        }
+    }
+    text[at..].windows(6).position(|part| matches!(part, [b'-', .., b'-'])).map(|n| at + n)
 }

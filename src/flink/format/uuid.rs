@@ -8,40 +8,43 @@ pub(super) const LEAD: usize = 8;
 pub(crate) const MARKER: &[u8] = b".inprogress.";
 
 /// The uuid that `text` starts with.
+#[inline]
 pub(crate) fn whole(text: &[u8]) -> Option<u128> {
     let (high, low) = (high(text)?, low(text.get(LEN / 2..)?)?);
     Some(u128::from(high) << 64 | u128::from(low))
 }
 
 /// The first half, `xxxxxxxx-xxxx-xxxx`, if `text` starts with one.
+#[inline]
 pub(super) fn high(text: &[u8]) -> Option<u64> {
-    match *text.first_chunk::<18>()? {
-        [a, b, c, d, e, f, g, h, b'-', i, j, k, l, b'-', m, n, o, p] => {
-            Some(hex([a, b, c, d, e, f, g, h])? << 32 | hex([i, j, k, l, m, n, o, p])?)
-        }
-        _ => None,
-    }
+    let text = text.first_chunk().filter(|text| text[8] == b'-' && text[13] == b'-')?;
+    half(text, [0, 4, 9, 14])
 }
 
 /// The second half, `-xxxx-xxxxxxxxxxxx`, if `text` starts with one.
+#[inline]
 pub(super) fn low(text: &[u8]) -> Option<u64> {
-    match *text.first_chunk::<18>()? {
-        [b'-', a, b, c, d, b'-', e, f, g, h, i, j, k, l, m, n, o, p] => {
-            Some(hex([a, b, c, d, e, f, g, h])? << 32 | hex([i, j, k, l, m, n, o, p])?)
-        }
-        _ => None,
-    }
+    let text = text.first_chunk().filter(|text| text[0] == b'-' && text[5] == b'-')?;
+    half(text, [1, 6, 10, 14])
 }
 
 /// The last uuid in a name. A sink puts its writer's after the user's prefix, which may hold another.
 pub(crate) fn last_in(name: &[u8]) -> Option<u128> {
-    (0..=name.len().checked_sub(LEN)?).rev().find_map(|at| whole(&name[at..]))
+    name.windows(LEN).rev().find_map(whole)
+}
+
+/// The number that four groups of four digits spell.
+#[inline(always)]
+fn half(text: &[u8; LEN / 2], groups: [usize; 4]) -> Option<u64> {
+    let group = |n: usize| text[groups[n]..].first_chunk().map(|&four| u32::from_be_bytes(four));
+    let pair = |n| hex(u64::from(group(n)?) << 32 | u64::from(group(n + 1)?));
+    Some(pair(0)? << 32 | pair(2)?)
 }
 
 /// Eight lower-case hex digits, all at once: this runs for every file of a tree.
-fn hex(digits: [u8; 8]) -> Option<u64> {
+#[inline(always)]
+fn hex(text: u64) -> Option<u64> {
     const EACH: u64 = 0x0101_0101_0101_0101;
-    let text = u64::from_be_bytes(digits);
     let values = (text & (EACH * 0x0f)) + (text >> 6 & EACH) * 9;
     // They were digits if and only if printing the values gives them back.
     let printed = values + EACH * 0x30 + ((values + EACH * 6) >> 4 & EACH) * 0x27;
@@ -64,7 +67,7 @@ mod tests {
             digits[place] = byte;
             let plain = matches!(byte, b'0'..=b'9' | b'a'..=b'f')
                 .then(|| u64::from_str_radix(str::from_utf8(&digits).unwrap(), 16).unwrap());
-            assert_eq!(hex(digits), plain, "{digits:?}");
+            assert_eq!(hex(u64::from_be_bytes(digits)), plain, "{digits:?}");
         }
     }
 }
