@@ -5,11 +5,12 @@ use rusqlite::{Connection, params};
 use crate::lakes::Lake;
 use crate::shape::TABLES;
 
-fn connect(lake: &Lake) -> Connection {
+/// A large cache speeds up one large transaction, and slows down many small ones.
+fn connect(lake: &Lake, cache_kb: u32) -> Connection {
     let connection = Connection::open(&lake.database).unwrap();
-    let tuning = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -262144; PRAGMA temp_store = MEMORY; \
+    let tuning = "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; \
                   PRAGMA mmap_size = 2000000000; PRAGMA busy_timeout = 60000";
-    connection.execute_batch(tuning).unwrap();
+    connection.execute_batch(&format!("{tuning}; PRAGMA cache_size = -{cache_kb}")).unwrap();
     connection
 }
 
@@ -23,14 +24,14 @@ pub fn single_delete(lake: &Lake, cutoff: i64) {
     });
     match lake.database.starts_with("postgres://") {
         true => lake.sql().run(&format!("SET work_mem = '256MB'; {}", statements.concat())),
-        false => connect(lake).execute_batch(&statements.concat()).unwrap(),
+        false => connect(lake, 1 << 20).execute_batch(&statements.concat()).unwrap(),
     }
 }
 
 /// Dremio's algorithm: judge every key by binary search, and delete each orphan by itself.
 /// It scans before it deletes, because an open cursor would make the deletes many times slower.
 pub fn row_by_row(lake: &Lake, cutoff: i64) {
-    let connection = connect(lake);
+    let connection = connect(lake, 2000);
     let sql = "SELECT id, min(current_version, ?) FROM datasets ORDER BY id";
     let mut datasets = connection.prepare(sql).unwrap();
     let ranges = datasets.query_map([cutoff], |row| Ok((row.get(0)?, row.get(1)?))).unwrap();

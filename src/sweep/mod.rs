@@ -16,7 +16,7 @@ pub use undo::undo;
 
 use crate::catalog::{self, Catalog};
 use crate::config::Config;
-use crate::report::{Action, Check, Report, Status};
+use crate::report::{Action, Check, Outcome, Report, Status};
 
 /// Why a run could not begin. What goes wrong later is in its [`Report`].
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +61,14 @@ pub fn sweep(
         report.interruption.get_or_insert(format!("the report was not stored: {error}"));
     }
     catalog.release_run();
-    tracing::info!(status = report.status.name(), duration_ms = report.duration_ms, "run ended");
+    let (status, duration_ms) = (report.status.name(), report.duration_ms);
+    let sum = |outcome| report.passes.iter().map(|pass| pass.total(outcome).count).sum::<u64>();
+    let (rows, files) = (sum(Outcome::Deleted), sum(Outcome::Quarantined));
+    tracing::info!(
+        status,
+        duration_ms,
+        "run {id} {status}: {rows} rows deleted, {files} files quarantined"
+    );
     Ok(report)
 }
 

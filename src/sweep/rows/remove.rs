@@ -47,7 +47,7 @@ pub(super) fn remove(
         run.check_stop()?;
         if logged.elapsed() > LOG_EVERY {
             logged = Instant::now();
-            tracing::info!(target: "lakesweep::progress", place, done, total, "deleting rows");
+            tracing::info!(target: "lakesweep::progress", place, "deleted {done} of {total} rows");
         }
 
         let most = if next < suspects { 1 } else { MAX_JOBS.min(jobs.len() - next) };

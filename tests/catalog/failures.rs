@@ -1,0 +1,153 @@
+//! Deletes that fail, and catalogs that cannot be used.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use crate::shelf::{Shelf, ago, numbers};
+use crate::support::{Backend, Lake, Ran, eventually, on_both};
+
+on_both!(
+    one_bad_dataset_does_not_stop_the_others,
+    more_than_a_hundred_failures_end_the_pass,
+    a_newer_schema_is_refused_and_left_alone,
+    a_catalog_before_init_is_an_error,
+    several_inits_at_once_all_succeed,
+);
+
+/// Makes the database refuse to delete these splits, after their chunks have gone.
+fn protect(shelf: &Shelf, backend: Backend, condition: &str) {
+    shelf.sql.run(&match backend {
+        Backend::Sqlite => format!(
+            "CREATE TRIGGER veto BEFORE DELETE ON multi_splits WHEN {condition} BEGIN SELECT RAISE(ABORT, 'legal hold'); END"
+        ),
+        Backend::Postgres => format!(
+            "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'legal hold'; END $$;
+             CREATE TRIGGER veto BEFORE DELETE ON multi_splits FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION veto()"
+        ),
+    });
+}
+
+fn one_bad_dataset_does_not_stop_the_others(backend: Backend) {
+    let shelf = Shelf::new(backend);
+    for id in ["a", "b", "c"] {
+        shelf.list(id, ago(50));
+        shelf.store(id, &[ago(90)], 2);
+    }
+    protect(&shelf, backend, "OLD.dataset_id = 'b'");
+    let ran = shelf.run(&["--json", "sweep"]).exits(1).says("legal hold");
+    assert_eq!((ran.count("deleted"), ran.count("failed"), ran.count("already_gone")), (8, 4, 0));
+    assert_eq!((shelf.versions("b"), shelf.rows()), (vec![ago(90)], 4));
+    shelf.list("b", ago(90));
+}
+
+fn more_than_a_hundred_failures_end_the_pass(backend: Backend) {
+    let shelf = Shelf::new(backend);
+    let (all, old) = (numbers(150), ago(90));
+    shelf.sql.run(&format!(
+        "INSERT INTO datasets SELECT 'd' || i, 's', 'physical', {old} + 1 FROM {all};
+         INSERT INTO multi_splits SELECT 'd' || i, {old}, 'k', NULL FROM {all}"
+    ));
+    protect(&shelf, backend, "1 = 1");
+    assert_eq!(
+        shelf
+            .run(&["--json", "sweep"])
+            .exits(1)
+            .says("more than 100 deletes failed")
+            .count("failed"),
+        101
+    );
+}
+
+fn a_newer_schema_is_refused_and_left_alone(backend: Backend) {
+    let shelf = Shelf::with_an_orphan(backend);
+    shelf.sql.run("INSERT INTO lakesweep_migrations VALUES ('9999_future')");
+    for command in ["init", "plan", "sweep", "runs"] {
+        shelf.run(&[command]).exits(1).says("upgrade this binary");
+    }
+    assert_eq!(shelf.rows(), 20);
+}
+
+fn a_catalog_before_init_is_an_error(backend: Backend) {
+    let lake = Lake::bare(backend);
+    for command in ["plan", "sweep", "runs", "check"] {
+        lake.run(&[command]).exits(1).says("lakesweep init");
+    }
+    assert!(!lake.path("catalog.db").exists());
+}
+
+fn several_inits_at_once_all_succeed(backend: Backend) {
+    let lake = Lake::bare(backend);
+    let start =
+        |_| lake.command(&["init"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    for init in (0..6).map(start).collect::<Vec<_>>() {
+        Ran::from(init.wait_with_output().unwrap()).exits(0);
+    }
+    lake.run(&["sweep"]).exits(0);
+}
+
+#[test]
+fn a_file_that_is_no_database_is_named_and_left_alone() {
+    let lake = Lake::bare(Backend::Sqlite);
+    let text = "order,amount\n".repeat(100);
+    fs::write(&lake.database, &text).unwrap();
+    for command in ["init", "plan", "sweep"] {
+        lake.run(&[command]).exits(1).says("not a SQLite database");
+    }
+    assert_eq!(fs::read_to_string(&lake.database).unwrap(), text);
+}
+
+#[test]
+fn a_damaged_list_of_datasets_deletes_nothing() {
+    let shelf = Shelf::with_an_orphan(Backend::Sqlite);
+    let page =
+        shelf.sql.number("SELECT rootpage FROM sqlite_schema WHERE name = 'datasets'") as usize;
+    let size = shelf.sql.number("PRAGMA page_size") as usize;
+    let Shelf { sql, lake } = shelf;
+    drop(sql);
+    let mut bytes = fs::read(&lake.database).unwrap();
+    bytes[(page - 1) * size..page * size].fill(0xAB);
+    fs::write(&lake.database, bytes).unwrap();
+    lake.run(&["sweep"]).exits(1).says("damaged");
+    assert_eq!(lake.sql().number("SELECT count(*) FROM partition_chunks"), 10);
+}
+
+#[test]
+fn waits_for_another_programs_lock() {
+    let shelf = Shelf::with_an_orphan(Backend::Sqlite);
+    shelf.sql.run("BEGIN IMMEDIATE");
+    shelf.run(&["plan"]).exits(0).says("would delete 10 rows");
+    shelf.run(&["sweep"]).exits(1).says("look for a program with a transaction open");
+    assert_eq!(shelf.rows(), 20);
+
+    let mut sweep = shelf.command(&["sweep"]).stdout(Stdio::null()).spawn().unwrap();
+    eventually("it has opened the catalog", || {
+        let open = fs::read_dir(format!("/proc/{}/fd", sweep.id())).unwrap();
+        open.flatten()
+            .any(|fd| fs::read_link(fd.path()).is_ok_and(|file| file.ends_with("catalog.db-shm")))
+    });
+    shelf.sql.run("COMMIT");
+    assert!(sweep.wait().unwrap().success());
+    assert_eq!(shelf.rows(), 10);
+}
+
+/// A limit on the size of files refuses writes as a full disk does, and needs no mount.
+#[test]
+fn a_disk_that_takes_no_more_loses_nothing_and_the_next_run_finishes() {
+    let shelf = Shelf::new(Backend::Sqlite);
+    shelf.list("d", ago(50));
+    shelf.store("d", &[ago(90), ago(50)], 20_000);
+    for blocks in [70, 100, 150] {
+        shelf.sql.run("PRAGMA wal_checkpoint(TRUNCATE)");
+        let before = shelf.rows();
+        let mut limited = Command::new("sh");
+        limited.args(["-c", &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$@\""), "sh"]);
+        let sweep = shelf.command(&["--json", "sweep"]);
+        let ran =
+            Ran::of(limited.arg(sweep.get_program()).args(sweep.get_args())).exits(1).says("disk");
+        let deleted = if ran.json()["passes"].is_null() { 0 } else { ran.count("deleted") };
+        assert_eq!(shelf.rows(), before - deleted as i64);
+    }
+    assert_eq!(shelf.sql.rows("PRAGMA integrity_check"), ["ok"]);
+    shelf.sweep();
+    assert_eq!((shelf.versions("d"), shelf.rows()), (vec![ago(50)], 40_000));
+}

@@ -1,0 +1,286 @@
+//! What only a server can do: open transactions, locks, restarts, logins and TLS.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io, thread};
+
+use lakesweep::report::{Outcome, Status};
+use rustix::process::Signal;
+
+use crate::own_tables::{KEEP, SCHEMA, blobs, ripe, sweep_twice};
+use crate::shelf::{Shelf, ago, listing, total};
+use crate::support::{Backend, Lake, Postgres, Ran, Sql, eventually, tool};
+
+fn start_sweep(lake: &Lake) -> Child {
+    lake.command(&["--json", "sweep"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
+fn finish(sweep: Child) -> Ran {
+    sweep.wait_with_output().unwrap().into()
+}
+
+/// Waits until the sweep, or another program, is seen waiting for a lock. Returns since when.
+fn blocked(lake: &Lake, sweep: bool) -> String {
+    let sql = format!(
+        "SELECT query_start FROM pg_stat_activity WHERE datname = current_database() \
+         AND wait_event_type = 'Lock' AND (application_name = 'lakesweep') = {sweep}"
+    );
+    let (observer, mut since) = (lake.sql(), None);
+    eventually("a lock is waited for", || {
+        since = observer.rows(&sql).pop();
+        since.is_some()
+    });
+    since.unwrap()
+}
+
+#[test]
+fn cannot_delete_a_version_that_an_open_transaction_makes_current() {
+    for (end, deleted) in [("COMMIT", 0), ("ROLLBACK", 10)] {
+        let shelf = Shelf::with_an_orphan(Backend::Postgres);
+        shelf.store("new", &[ago(90)], 5);
+        shelf.sql.run(&format!("BEGIN; {}; {}", listing("d", ago(90)), listing("new", ago(90))));
+        let sweep = start_sweep(&shelf);
+        // A second wait shows that the first one timed out, and was retried.
+        let first = blocked(&shelf, true);
+        eventually("the sweep tries again", || blocked(&shelf, true) != first);
+        shelf.sql.run(end);
+        assert_eq!(finish(sweep).exits(0).count("deleted"), 2 * deleted);
+        assert_eq!(shelf.rows() as u64, 30 - 2 * deleted);
+    }
+}
+
+/// A trigger stalls the sweep after its recheck, until the test gives up an advisory lock.
+const STALL: &str =
+    "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS
+    $$ BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END $$;
+    CREATE TRIGGER stall BEFORE DELETE ON partition_chunks EXECUTE FUNCTION stall();
+    SELECT pg_advisory_lock(7)";
+
+#[test]
+fn a_writer_that_comes_after_the_recheck_is_refused_at_any_isolation_level() {
+    for level in ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"] {
+        let shelf = Shelf::with_an_orphan(Backend::Postgres);
+        shelf.sql.run(STALL);
+        let sweep = start_sweep(&shelf);
+        blocked(&shelf, true);
+        let (writer, rollback) = (shelf.lake.sql(), listing("d", ago(90)));
+        let writer = thread::spawn(move || {
+            writer.try_run(&format!("BEGIN ISOLATION LEVEL {level}; {rollback}; COMMIT"))
+        });
+        blocked(&shelf, false);
+        shelf.sql.run("SELECT pg_advisory_unlock(7)");
+        let refusal = writer.join().unwrap().unwrap_err();
+        assert!(
+            refusal.contains("has been swept") || refusal.contains("could not serialize"),
+            "{refusal}"
+        );
+        assert_eq!(finish(sweep).exits(0).count("deleted"), 10);
+    }
+}
+
+#[test]
+fn waits_for_an_open_transaction_on_a_table_that_keep_reads() {
+    let shelf = ripe(Backend::Postgres);
+    shelf.sql.run("BEGIN; INSERT INTO owners VALUES (2, 1); UPDATE owners SET head = 1");
+    let sweep = start_sweep(&shelf);
+    blocked(&shelf, true);
+    shelf.sql.run("COMMIT");
+    assert_eq!(finish(sweep).exits(0).count("deleted"), 0);
+}
+
+#[test]
+fn a_deadlock_is_retried() {
+    let shelf = Shelf::with_an_orphan(Backend::Postgres);
+    let name = shelf.sql.rows("SELECT current_database()").remove(0);
+    // The sweep is the one to notice, and so the one to be aborted.
+    shelf.sql.run(&format!(
+        "ALTER DATABASE {name} SET deadlock_timeout = '200ms'; SET deadlock_timeout = '1min'"
+    ));
+    shelf
+        .sql
+        .run(&STALL.replace("pg_advisory_xact_lock(7)", "pg_sleep(0.5), pg_advisory_xact_lock(7)"));
+    let sweep = start_sweep(&shelf);
+    let sleeping = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    eventually("the sweep holds the gate", || shelf.sql.number(sleeping) > 0);
+    shelf.list("d", ago(50));
+    shelf.sql.run("SELECT pg_advisory_unlock(7)");
+    assert_eq!(finish(sweep).exits(0).count("deleted"), 10);
+    let deadlocks = "SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()";
+    eventually("the deadlock is on record", || shelf.sql.number(deadlocks) > 0);
+}
+
+#[test]
+fn a_restart_or_a_crash_in_mid_sweep_ends_like_an_undisturbed_run() {
+    let mut server = Postgres::start(&[]);
+    let shelf = Shelf::on(Lake::on(&server.create_database()));
+    shelf.list("d", ago(50));
+    shelf.store("d", &[ago(50), ago(90)], 6000);
+    let report = thread::scope(|scope| {
+        let (stop, stops) = std::sync::mpsc::sync_channel(0);
+        let (stopped, is_stopped) = std::sync::mpsc::sync_channel(0);
+        let server = &mut server;
+        scope.spawn(move || {
+            for signal in stops {
+                server.stop(signal);
+                stopped.send(()).unwrap();
+                server.resume(&[]);
+            }
+        });
+        shelf.sweep_with(move |before, _| {
+            if let Some(&signal) = [Signal::INT, Signal::QUIT].get(before.wrapping_sub(1)) {
+                stop.send(signal).unwrap();
+                is_stopped.recv().unwrap();
+            }
+        })
+    });
+    assert_eq!((report.status, total(&report, Outcome::Deleted)), (Status::Done, 12_000));
+    assert_eq!(shelf.json(&["runs"])["runs"][0]["rows_deleted"], 12_000);
+    assert_eq!(
+        shelf.lake.sql().rows("SELECT version, count(*) FROM multi_splits GROUP BY 1"),
+        [format!("{} 6000", ago(50))]
+    );
+}
+
+/// Relays connections to the shared server, and once loses the answer to the commit of a delete.
+fn lossy_relay() -> (u16, Arc<AtomicBool>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, lost) = (listener.local_addr().unwrap().port(), Arc::new(AtomicBool::new(false)));
+    let flag = lost.clone();
+    let relay = move |mut client: TcpStream| {
+        let mut server = TcpStream::connect(("127.0.0.1", Postgres::shared().port)).unwrap();
+        let (mut from, mut to, lost) =
+            (client.try_clone().unwrap(), server.try_clone().unwrap(), flag.clone());
+        thread::spawn(move || {
+            io::copy(&mut from, &mut to).and_then(|_| to.shutdown(Shutdown::Both))
+        });
+        thread::spawn(move || {
+            let (mut buffer, mut deleted) = ([0; 1 << 16], false);
+            while let Ok(length @ 1..) = server.read(&mut buffer) {
+                let says = |words: &str| {
+                    memchr::memmem::find(&buffer[..length], words.as_bytes()).is_some()
+                };
+                deleted |= says("DELETE 5");
+                if deleted && says("COMMIT") && !lost.swap(true, Ordering::SeqCst)
+                    || client.write_all(&buffer[..length]).is_err()
+                {
+                    break;
+                }
+            }
+            client.shutdown(Shutdown::Both)
+        });
+    };
+    thread::spawn(move || listener.incoming().flatten().for_each(relay));
+    (port, lost)
+}
+
+#[test]
+fn a_commit_whose_answer_is_lost_is_counted_once() {
+    let (shelf, (port, lost)) = (Shelf::with_an_orphan(Backend::Postgres), lossy_relay());
+    let url =
+        shelf.database.replace(&format!(":{}/", Postgres::shared().port), &format!(":{port}/"));
+    let ran = shelf.run(&["--json", "--catalog", &url, "sweep"]).exits(0);
+    assert!(lost.load(Ordering::SeqCst));
+    assert_eq!((ran.count("deleted"), ran.count("already_gone")), (10, 0));
+}
+
+/// The lake's URL for a new login with these rights.
+fn login(lake: &Lake, sql: &Sql, grants: &str) -> String {
+    let role = format!("role_{}", uuid::Uuid::new_v4().simple());
+    sql.run(&format!("CREATE ROLE {role} LOGIN; GRANT {grants} TO {role}"));
+    lake.database.replace("postgres@", &format!("{role}@"))
+}
+
+#[test]
+fn plan_works_on_a_read_only_login_without_init() {
+    let lake = Lake::bare(Backend::Postgres);
+    lake.sql().run(SCHEMA);
+    lake.configure(&blobs(KEEP));
+    let url = login(&lake, &lake.sql(), "SELECT ON blobs, owners");
+    lake.run(&["--catalog", &url, "plan", "--validate"]).exits(0).says("would keep 3 rows");
+
+    lake.sql().run("ALTER TABLE owners ENABLE ROW LEVEL SECURITY; CREATE POLICY some_only ON owners USING (id = 1)");
+    lake.run(&["--catalog", &url, "plan"]).exits(1).says("row-level security");
+}
+
+#[test]
+fn a_writer_needs_no_rights_on_our_tables() {
+    let shelf = Shelf::with_an_orphan(Backend::Postgres);
+    let writer = Sql::try_open(&login(&shelf, &shelf.sql, "ALL ON datasets")).unwrap();
+    writer.run(&listing("d", ago(1)));
+    shelf.sweep();
+    assert_eq!(shelf.versions("d"), [ago(50)]);
+}
+
+#[test]
+fn a_keep_that_writes_through_a_function_is_refused() {
+    let shelf = ripe(Backend::Postgres);
+    shelf.sql.run("CREATE FUNCTION sly() RETURNS int LANGUAGE sql AS 'DELETE FROM owners WHERE id = 10; SELECT 3'");
+    shelf.configure(&blobs(&KEEP.replace("head - 2", "sly()")));
+    shelf.run(&["sweep"]).exits(1).says("read-only");
+    assert_eq!((shelf.count("owners"), shelf.count("blobs")), (2, 8));
+}
+
+#[test]
+fn sweeps_a_partitioned_table_in_a_schema_under_a_linguistic_collation() {
+    let schema = r#"CREATE SCHEMA app; CREATE TABLE owners (id VARCHAR(9), head INTEGER);
+        CREATE TABLE app.blobs (owner_id TEXT COLLATE "en-x-icu", revision SMALLINT) PARTITION BY HASH (owner_id);
+        CREATE TABLE even PARTITION OF app.blobs FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE odd PARTITION OF app.blobs FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+        CREATE INDEX ON app.blobs (owner_id, revision);
+        INSERT INTO owners VALUES ('a', 1), ('B', 1), ('_c', 1), ('é', 1);
+        INSERT INTO app.blobs SELECT id, 1 FROM unnest('{a,A,b,B,_c,c,é,Z}'::text[]) id, generate_series(1, 700)"#;
+    let shelf =
+        Shelf::own(Backend::Postgres, schema, &blobs(KEEP).replace("'blobs'", "'app.blobs'"));
+    assert_eq!(sweep_twice(&shelf), 2800);
+    assert_eq!(shelf.count("app.blobs b JOIN owners o ON o.id = b.owner_id"), 2800);
+
+    shelf.sql.run(
+        "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+         ALTER TABLE owners ALTER id TYPE TEXT COLLATE loose",
+    );
+    shelf.run(&["sweep"]).exits(1).says("nondeterministic collation");
+}
+
+#[test]
+fn verifies_the_server_over_tls_and_never_shows_the_password() {
+    let mut server = Postgres::start(&[]);
+    let url = server.create_database();
+    Sql::try_open(&url).unwrap().run("ALTER ROLE postgres PASSWORD 'hunter2'");
+    server.stop(Signal::INT);
+    for name in ["server", "stranger"] {
+        let request = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key \
+             -out {name}.crt -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+        );
+        Ran::of(
+            Command::new(tool("openssl"))
+                .args(request.split(' '))
+                .current_dir(server.dir.join("data")),
+        )
+        .exits(0);
+    }
+    let data = server.dir.join("data");
+    server.give(&data.join("server.key"));
+    fs::write(data.join("pg_hba.conf"), "hostssl all all 127.0.0.1/32 scram-sha-256").unwrap();
+    server.resume(&["ssl=on"]);
+
+    let init = |password: &str, options: &str| {
+        let url = url.replace("postgres@", &format!("postgres:{password}@"));
+        let ran = Lake::on(&format!("{url}?{options}")).run(&["--verbose", "init"]);
+        assert!(!format!("{ran:?}").contains("hunter"), "{ran:?}");
+        ran
+    };
+    let trusting = |name| format!("sslmode=verify-full&sslrootcert={}/{name}.crt", data.display());
+    init("hunter2", &trusting("server")).exits(0);
+    init("hunter2", "").exits(0);
+    init("hunter2", &trusting("stranger")).exits(1).says("certificate");
+    init("hunter2", "sslmode=disable").exits(1);
+    init("hunter3", "").exits(1).says("password authentication failed");
+}

@@ -1,0 +1,115 @@
+//! Writers that act between the sweep's look and its delete.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use lakesweep::catalog::Catalog;
+use lakesweep::report::{Outcome, Status};
+
+use crate::shelf::{NOW, Shelf, TABLES, ago, listing, total};
+use crate::support::{Backend, HOUR, Sql, on_both};
+
+on_both!(
+    keeps_a_version_that_became_current_after_the_survey,
+    keeps_a_version_that_was_current_for_a_moment,
+    keeps_a_version_added_inside_a_doomed_range,
+    counts_rows_that_somebody_else_removed_as_already_gone,
+    a_fenced_sweep_commits_nothing_more,
+    a_second_sweep_is_refused_while_one_runs,
+    a_racing_writer_gets_a_whole_version_or_an_error,
+);
+
+fn keeps_a_version_that_became_current_after_the_survey(backend: Backend) {
+    let shelf = Shelf::with_an_orphan(backend);
+    let report = shelf.sweep_with(|_, sql| sql.run(&listing("d", ago(90))));
+    assert_eq!(shelf.rows(), 20);
+    assert_eq!((total(&report, Outcome::Deleted), total(&report, Outcome::Held)), (0, 10));
+}
+
+fn keeps_a_version_that_was_current_for_a_moment(backend: Backend) {
+    let shelf = Shelf::with_an_orphan(backend);
+    shelf.sweep_with(|_, sql| {
+        sql.run(&format!("{}; {}", listing("d", ago(90)), listing("d", ago(50))))
+    });
+    assert_eq!(shelf.rows(), 20);
+}
+
+fn keeps_a_version_added_inside_a_doomed_range(backend: Backend) {
+    let shelf = Shelf::new(backend);
+    shelf.list("d", 9);
+    shelf.store("d", &[2, 4], 1);
+    shelf.sweep();
+    shelf.set_clock(NOW + 3 * HOUR);
+    shelf.sweep_with(|_, sql| {
+        for table in TABLES {
+            sql.run(&format!(
+                "INSERT INTO {table} VALUES ('d', 3, 'k', NULL) ON CONFLICT DO NOTHING"
+            ));
+        }
+    });
+    assert_eq!(shelf.versions("d"), [3]);
+}
+
+fn counts_rows_that_somebody_else_removed_as_already_gone(backend: Backend) {
+    let shelf = Shelf::with_an_orphan(backend);
+    let theirs =
+        format!("DELETE FROM partition_chunks WHERE version = {} AND split_key < 'k4'", ago(90));
+    let report = shelf.sweep_with(|_, sql| sql.run(&theirs));
+    assert_eq!((total(&report, Outcome::Deleted), total(&report, Outcome::AlreadyGone)), (7, 3));
+    assert_eq!(shelf.json(&["runs"])["runs"][0]["rows_deleted"], 7);
+}
+
+fn a_fenced_sweep_commits_nothing_more(backend: Backend) {
+    let shelf = Shelf::new(backend);
+    shelf.list("d", ago(50));
+    shelf.store("d", &[ago(90)], 3000);
+    let config = shelf.config();
+    let mut left = 0;
+    let report = shelf.sweep_with(|before, sql| {
+        if before == 1 {
+            left = sql.number("SELECT count(*) FROM partition_chunks") + 3000;
+            Catalog::open(&config.catalog).unwrap().raise_epoch("successor").unwrap();
+            sql.run("UPDATE lakesweep_state SET last_run = last_run + 1");
+        }
+    });
+    assert_eq!((report.status, shelf.rows()), (Status::Interrupted, left));
+    assert_eq!(total(&report, Outcome::Deleted) as i64, 6000 - left);
+}
+
+fn a_second_sweep_is_refused_while_one_runs(backend: Backend) {
+    let shelf = Shelf::with_an_orphan(backend);
+    let lake = &shelf.lake;
+    let report = shelf.sweep_with(|_, _| drop(lake.run(&["sweep"]).exits(3).says("is under way")));
+    assert_eq!(total(&report, Outcome::Deleted), 10);
+}
+
+/// The writer rolls datasets back to versions that the sweep is about to delete.
+fn a_racing_writer_gets_a_whole_version_or_an_error(backend: Backend) {
+    const DATASETS: usize = 120;
+    let shelf = Shelf::new(backend);
+    for n in 0..DATASETS {
+        shelf.list(&format!("d{n:03}"), ago(50));
+        shelf.store(&format!("d{n:03}"), &[ago(90)], 150);
+    }
+    let (started, database) = (AtomicBool::new(false), &shelf.database);
+    let accepted: Vec<bool> = thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let sql = Sql::try_open(database).unwrap();
+            crate::support::eventually("the sweep is deleting", || started.load(Ordering::Relaxed));
+            let roll_back = |n| match sql.try_run(&listing(&format!("d{n:03}"), ago(90))) {
+                Err(error) if !error.contains("has been swept") => panic!("{error}"),
+                result => result.is_ok(),
+            };
+            (0..DATASETS).map(roll_back).collect()
+        });
+        let report = shelf.sweep_with(|before, _| started.store(before > 0, Ordering::Relaxed));
+        assert_eq!(report.status, Status::Done);
+        writer.join().unwrap()
+    });
+    for (n, accepted) in accepted.into_iter().enumerate() {
+        let rows = TABLES.map(|t| {
+            shelf.sql.number(&format!("SELECT count(*) FROM {t} WHERE dataset_id = 'd{n:03}'"))
+        });
+        assert_eq!(rows, [if accepted { 150 } else { 0 }; 2], "dataset {n}");
+    }
+}

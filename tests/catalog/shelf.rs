@@ -1,0 +1,166 @@
+//! A catalog with a stopped clock, filled as an application would fill it.
+
+use std::ops::Deref;
+use std::sync::Mutex;
+
+use lakesweep::catalog::Catalog;
+use lakesweep::report::{Outcome, PassKind, Report};
+use lakesweep::sweep::{self, Control, Options, Progress};
+
+use crate::support::{Backend, HOUR, Lake, Sql};
+
+pub const NOW: i64 = 1_800_000_000_000;
+pub const TABLES: [&str; 2] = ["partition_chunks", "multi_splits"];
+
+pub const fn ago(hours: i64) -> i64 {
+    NOW - hours * HOUR
+}
+
+pub struct Shelf {
+    pub sql: Sql,
+    pub lake: Lake,
+}
+
+impl Deref for Shelf {
+    type Target = Lake;
+
+    fn deref(&self) -> &Lake {
+        &self.lake
+    }
+}
+
+/// A table of the numbers from 1 to `count`, called `n`, with the column `i`.
+pub fn numbers(count: i64) -> String {
+    format!(
+        "(WITH RECURSIVE c (i) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT i + 1 FROM c WHERE i < {count}) SELECT i FROM c) AS n"
+    )
+}
+
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+impl Shelf {
+    /// With the source `s`, which never expires.
+    pub fn new(backend: Backend) -> Self {
+        Self::on(Lake::bare(backend))
+    }
+
+    pub fn on(lake: Lake) -> Self {
+        lake.run(&["init"]).exits(0);
+        lake.set_clock(NOW);
+        let sql = lake.sql();
+        sql.run("INSERT INTO sources VALUES ('s', NULL)");
+        Self { sql, lake }
+    }
+
+    /// With the dataset `d`, whose current version is 50 hours old, and an orphan of 90 hours and 10 rows.
+    pub fn with_an_orphan(backend: Backend) -> Self {
+        let shelf = Self::new(backend);
+        shelf.list("d", ago(50));
+        shelf.store("d", &[ago(50), ago(90)], 5);
+        shelf
+    }
+
+    /// The user's own tables, after `init`. `tables` is the rest of the config.
+    pub fn own(backend: Backend, schema: &str, tables: &str) -> Self {
+        let lake = Lake::bare(backend);
+        let sql = lake.sql();
+        sql.run(schema);
+        lake.configure(tables);
+        lake.run(&["init"]).exits(0);
+        lake.set_clock(NOW);
+        Self { sql, lake }
+    }
+
+    /// Lists a physical dataset of `s`, or changes its current version.
+    pub fn list(&self, id: &str, current: i64) {
+        self.sql.run(&listing(id, current));
+    }
+
+    /// Stores so many chunks, and as many splits, for each version.
+    pub fn store(&self, id: &str, versions: &[i64], keys: i64) {
+        let (id, keys) = (literal(id), numbers(keys));
+        let inserts = versions.iter().flat_map(|version| {
+            TABLES.map(|table| {
+                format!("INSERT INTO {table} SELECT {id}, {version}, 'k' || i, NULL FROM {keys};")
+            })
+        });
+        self.sql.run(&format!("BEGIN; {} COMMIT", inserts.collect::<String>()));
+    }
+
+    /// A dataset's stored versions, in which chunks and splits must agree.
+    #[track_caller]
+    pub fn versions(&self, id: &str) -> Vec<i64> {
+        let [chunks, splits] = TABLES.map(|table| {
+            let id = literal(id);
+            self.sql.rows(&format!("SELECT version, count(*) FROM {table} WHERE dataset_id = {id} GROUP BY 1 ORDER BY 1"))
+        });
+        assert_eq!(chunks, splits, "chunks and splits");
+        chunks.iter().map(|row| row.split(' ').next().unwrap().parse().unwrap()).collect()
+    }
+
+    /// Pins a version under a lease that has just been renewed.
+    pub fn pin(&self, id: &str, version: i64) {
+        self.sql.run(&format!(
+            "INSERT INTO lakesweep_leases VALUES ('reader', {}, 1);
+             INSERT INTO lakesweep_pins VALUES ({}, {version}, 'reader')",
+            self.now(),
+            literal(id)
+        ));
+    }
+
+    pub fn rows(&self) -> i64 {
+        TABLES.iter().map(|table| self.count(table)).sum()
+    }
+
+    pub fn count(&self, table: &str) -> i64 {
+        self.sql.number(&format!("SELECT count(*) FROM {table}"))
+    }
+
+    /// Sweeps with the real binary, expects success, and returns the number of rows deleted.
+    #[track_caller]
+    pub fn sweep(&self) -> u64 {
+        self.run(&["--json", "sweep"]).exits(0).count("deleted")
+    }
+
+    #[track_caller]
+    pub fn sweep_at(&self, now: i64) -> u64 {
+        self.set_clock(now);
+        self.sweep()
+    }
+
+    /// Sweeps in this process, and calls `between` before each transaction that deletes rows, with
+    /// the number of those before it.
+    pub fn sweep_with(&self, between: impl FnMut(usize, &Sql) + Send) -> Report {
+        let (config, state) = (self.config(), Mutex::new((between, 0)));
+        let database = &self.database;
+        let progress = |at: Progress<'_>| {
+            if at.stage == "deleting rows" {
+                let (between, count) = &mut *state.lock().unwrap();
+                between(*count, &Sql::try_open(database).unwrap());
+                *count += 1;
+            }
+        };
+        let control = Control { progress: &progress, ..Control::default() };
+        sweep::sweep(
+            &mut Catalog::open(&config.catalog).unwrap(),
+            &config,
+            Options::default(),
+            control,
+        )
+        .unwrap()
+    }
+}
+
+pub fn listing(id: &str, current: i64) -> String {
+    format!(
+        "INSERT INTO datasets VALUES ({}, 's', 'physical', {current}) \
+         ON CONFLICT (id) DO UPDATE SET current_version = excluded.current_version",
+        literal(id)
+    )
+}
+
+pub fn total(report: &Report, outcome: Outcome) -> u64 {
+    report.total(PassKind::Catalog, outcome).count
+}

@@ -1,0 +1,82 @@
+//! The database refuses to make a swept version current, and remembers little for that.
+
+use lakesweep::report::Status;
+
+use crate::shelf::{NOW, Shelf, ago, listing};
+use crate::support::{Backend, HOUR, on_both};
+
+on_both!(
+    refuses_a_rollback_to_a_swept_version,
+    refuses_a_half_swept_version_whose_chunks_go_first,
+    remembers_one_range_after_many_sweeps,
+    a_survivor_between_swept_versions_can_become_current,
+    a_version_yet_to_be_written_is_not_barred,
+);
+
+fn refuses_a_rollback_to_a_swept_version(backend: Backend) {
+    let shelf = Shelf::with_an_orphan(backend);
+    shelf.sweep();
+    assert!(shelf.sql.try_run(&listing("d", ago(90))).unwrap_err().contains("has been swept"));
+    shelf.sql.run("DELETE FROM datasets");
+    assert!(shelf.sql.try_run(&listing("d", ago(90))).unwrap_err().contains("has been swept"));
+    shelf.list("d", ago(50));
+}
+
+fn refuses_a_half_swept_version_whose_chunks_go_first(backend: Backend) {
+    let shelf = Shelf::new(backend);
+    shelf.list("d", ago(50));
+    shelf.store("d", &[ago(90)], 3000);
+    let mut halfway = 0;
+    let report = shelf.sweep_with(|before, sql| {
+        let chunks = sql.number("SELECT count(*) FROM partition_chunks");
+        assert!(chunks == 0 || sql.number("SELECT count(*) FROM multi_splits") == 3000);
+        if before > 0 {
+            halfway += 1;
+            assert!(sql.try_run(&listing("d", ago(90))).unwrap_err().contains("has been swept"));
+        }
+    });
+    assert!(halfway >= 2, "a large version goes in several transactions");
+    assert_eq!((report.status, shelf.rows()), (Status::Done, 0));
+}
+
+fn remembers_one_range_after_many_sweeps(backend: Backend) {
+    let shelf = Shelf::new(backend);
+    for day in 0..6 {
+        let now = NOW + day * 24 * HOUR;
+        shelf.set_clock(now);
+        for version in [now - 2, now] {
+            shelf.store("d", &[version], 1);
+            shelf.list("d", version);
+        }
+        shelf.sweep_at(now + 4 * HOUR);
+        assert_eq!(shelf.versions("d"), [now]);
+    }
+    let kept =
+        ["lakesweep_swept", "lakesweep_retired", "lakesweep_sightings"].map(|t| shelf.count(t));
+    assert_eq!(kept, [1, 0, 0]);
+}
+
+fn a_survivor_between_swept_versions_can_become_current(backend: Backend) {
+    let shelf = Shelf::new(backend);
+    shelf.store("d", &[ago(91), ago(90), ago(89)], 1);
+    shelf.list("d", ago(90));
+    shelf.list("d", ago(50));
+    shelf.sweep();
+    assert_eq!(shelf.count("lakesweep_swept"), 2);
+    shelf.list("d", ago(90));
+    shelf.list("d", ago(50));
+    assert_eq!(shelf.sweep_at(NOW + 3 * HOUR), 2);
+    assert_eq!(shelf.count("lakesweep_swept"), 1);
+}
+
+fn a_version_yet_to_be_written_is_not_barred(backend: Backend) {
+    let shelf = Shelf::new(backend);
+    shelf.configure("[retention]\npolicy = 'keep-current'");
+    shelf.list("d", 5);
+    shelf.store("d", &[4, 5, 7, 1000], 1);
+    shelf.sweep();
+    assert_eq!(shelf.sweep_at(NOW + 3 * HOUR), 6);
+    for version in [6, 8, 5] {
+        shelf.list("d", version);
+    }
+}
