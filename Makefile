@@ -7,6 +7,7 @@ build:
 
 demo:
 	cargo build --locked
+	rm -rf target/demo
 	cargo run --locked --quiet --example demo -- target/debug/lakesweep target/demo
 
 test:

@@ -6,6 +6,8 @@ mod lots;
 mod policy;
 mod ranges;
 mod swept;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub(crate) use guard::Census;

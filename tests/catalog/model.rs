@@ -48,23 +48,24 @@ struct Model {
     listed: BTreeMap<u8, (i64, &'static str, &'static str)>,
     replaced: BTreeMap<Key, i64>,
     dropped: BTreeMap<u8, i64>,
-    last_current: BTreeMap<u8, i64>,
+    /// The current version and the kind with which each dataset was last listed.
+    last: BTreeMap<u8, (i64, &'static str)>,
     sighted: BTreeMap<Key, i64>,
     swept: BTreeSet<Key>,
 }
 
 impl Model {
     fn change(&mut self, id: u8, row: Option<(i64, &'static str, &'static str)>) {
-        if let Some((current, kind, _)) = self.listed.remove(&id) {
-            if row.is_none_or(|row| row.0 != current) {
-                self.replaced.insert((id, current), self.now);
-            }
-            if row.is_none_or(|row| row.1 == "virtual" && kind != "virtual") {
-                self.dropped.insert(id, self.now);
-            }
+        let old = self.listed.remove(&id);
+        if let Some((current, ..)) = old.filter(|old| row.is_none_or(|row| row.0 != old.0)) {
+            self.replaced.insert((id, current), self.now);
+        }
+        let stored = self.last.get(&id).is_some_and(|last| last.1 != "virtual");
+        if row.map_or(old.is_some(), |row| row.1 == "virtual" && stored) {
+            self.dropped.insert(id, self.now);
         }
         self.listed.extend(row.map(|row| (id, row)));
-        self.last_current.extend(row.map(|row| (id, row.0)));
+        self.last.extend(row.map(|row| (id, (row.0, row.1))));
     }
 
     fn retains(&self, policy: &str, (id, version): Key) -> bool {
@@ -84,8 +85,8 @@ impl Model {
         {
             let written = Some(version).filter(|time| (946_684_800_000..=self.now).contains(time));
             let replaced = self.replaced.get(&key).copied();
-            let went_with_drop =
-                !self.listed.contains_key(&id) && Some(&version) <= self.last_current.get(&id);
+            let went_with_drop = !self.listed.contains_key(&id)
+                && Some(version) <= self.last.get(&id).map(|last| last.0);
             if written.is_none() && replaced.is_none() && !went_with_drop {
                 sighted.insert(key, *self.sighted.get(&key).unwrap_or(&self.now));
             }

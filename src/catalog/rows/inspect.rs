@@ -90,7 +90,7 @@ fn keep(db: &mut Db, config: &OwnTable, table: &Table) -> Result<Keep> {
     let query = config.keep.trim().trim_end_matches(';');
     let returned = db.columns(query).map_err(blame)?;
     let source = format!("(\n{query}\n) AS k");
-    db.columns(&format!("SELECT * FROM {source}")).map_err(blame)?;
+    db.each(&format!("SELECT 1 FROM {source} LIMIT 0"), &[], |_| Ok(())).map_err(blame)?;
     let Some((key, bounds)) = assign(&returned, config) else {
         let key =
             if config.dataset.len() == 1 { "dataset".into() } else { config.dataset.join(", ") };

@@ -74,10 +74,12 @@ impl Scope {
         let starts_inside = "scope = $4 AND dataset_id = $1 AND first_version BETWEEN $2 AND $3";
         let whole =
             format!("DELETE FROM lakesweep_sightings WHERE {starts_inside} AND last_version <= $3");
-        let rest =
-            format!("UPDATE lakesweep_sightings SET first_version = $3 + 1 WHERE {starts_inside}");
-        db.execute_many(&whole, &sets)?;
-        db.execute_many(&rest, &sets).map(drop)
+        let rest = format!(
+            "UPDATE lakesweep_sightings SET first_version = $3 + 1 WHERE {starts_inside} AND last_version > $3"
+        );
+        // Each lot shortens a run that goes on past it, until one lot holds all that is left.
+        db.execute_many(&rest, &sets)?;
+        db.execute_many(&whole, &sets).map(drop)
     }
 
     /// Adds to the run's list and counts, in the transaction that did it. Returns [`tally_of_run`].

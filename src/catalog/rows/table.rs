@@ -171,7 +171,7 @@ impl Table {
         }
     }
 
-    /// Visits every row, with its address if the table lacks its index.
+    /// Visits every row without the help of an index, and with its address if the table lacks one.
     pub fn scan(
         &self,
         db: &mut Db,
@@ -186,18 +186,21 @@ impl Table {
         };
         let (columns, name, complete) = (self.columns("t"), &self.name, self.complete());
         let (mut owner, mut tick) = (Owner::new(Vec::new()), every_so_often(tick));
-        db.each(
-            &format!("SELECT {columns}{address} FROM {name} AS t WHERE {complete}"),
-            &[],
-            |row| {
-                let (key, version) = self.split(row);
-                if key != owner.key {
-                    owner = Owner::new(key.to_vec());
-                }
-                visit(&owner, version, &row.0[key.len() + 1..]);
-                tick()
-            },
-        )
+        let rows = self.dialect.pick("t NOT INDEXED", "t");
+        let sql = format!("SELECT {columns}{address} FROM {name} AS {rows} WHERE {complete}");
+        db.script(
+            self.dialect
+                .pick("", "SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off"),
+        )?;
+        db.each(&sql, &[], |row| {
+            let (key, version) = self.split(row);
+            if key != owner.key {
+                owner = Owner::new(key.to_vec());
+            }
+            visit(&owner, version, &row.0[key.len() + 1..]);
+            tick()
+        })?;
+        db.script(self.dialect.pick("", "SET LOCAL enable_indexscan = on"))
     }
 
     pub fn take_inventory(

@@ -88,6 +88,8 @@ impl Batch<'_> {
         // Lock before reading: a writer that has yet to commit is then either waited for, or refused.
         scope.lock(db, &owners, patience)?;
         let start = Instant::now();
+        // Had the clock stepped back since the run began, a fresh record would look old.
+        let court = Court { now: court.now.min(catalog::now(db)?), ..*court };
         let ranges = scope.retained_by(db, court.config, court.now, &owners)?;
         let histories = scope.histories(db, &slices)?;
         let evidence = jobs.iter().zip(&histories).map(|(Job { dataset, .. }, history)| {

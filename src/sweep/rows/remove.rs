@@ -70,7 +70,7 @@ pub(super) fn remove(
                 next += give_up(pass, scope, &jobs[next..], error);
                 failures += 1;
                 if failures > MAX_FAILURES {
-                    pass.fail(format!(
+                    pass.note(format!(
                         "more than {MAX_FAILURES} deletes failed, so this pass ends here"
                     ));
                     break;

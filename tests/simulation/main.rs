@@ -1,0 +1,179 @@
+//! A seeded simulation of the real sweep among writers, readers, lease holders, a Flink job and three
+//! replicas, under crashes, pauses, clock steps and failing I/O.
+//!
+//! A sweep asks whether to stop before each batch. There the simulation checks its invariants and lets
+//! the others act, so that every interleaving of batches can come up and a seed replays it.
+//! `SEEDS=FIRST..END` chooses the seeds.
+
+#[path = "../flink/metadata.rs"]
+#[allow(dead_code)]
+mod metadata;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod datasets;
+mod flink;
+mod leases;
+mod world;
+
+use std::collections::BTreeMap;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Mutex, MutexGuard};
+use std::thread;
+
+use lakesweep::catalog::{self, Catalog, Epoch};
+use lakesweep::config::Config;
+use lakesweep::report::{Outcome, PassKind, Report, Status};
+use lakesweep::sweep::{self, Control, Options};
+use support::{Backend, HOUR, on_both};
+use world::{Losses, World};
+
+on_both!(nothing_needed_is_lost_and_every_orphan_goes);
+
+const STEPS: usize = 90;
+
+fn nothing_needed_is_lost_and_every_orphan_goes(backend: Backend) {
+    let seeds = std::env::var("SEEDS").map_or(
+        0..if backend == Backend::Sqlite { 100 } else { 8 },
+        |seeds| {
+            let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
+            first.parse().unwrap()..end.parse().unwrap()
+        },
+    );
+    let mut events: BTreeMap<_, u64> = BTreeMap::new();
+    for seed in seeds.clone() {
+        let outcome = panic::catch_unwind(|| Simulation::run(backend, seed));
+        let seen = outcome.unwrap_or_else(|_| panic!("seed {seed} broke an invariant"));
+        seen.into_iter().for_each(|(event, count)| *events.entry(event).or_default() += count);
+    }
+    println!("seeds {seeds:?}: {events:#?}");
+    assert!(events["rows deleted"] > 0 && events["files quarantined"] > 0);
+}
+
+struct Simulation {
+    world: Mutex<World>,
+    config: Config,
+}
+
+/// What unwinds a sweep whose process dies.
+struct Crash;
+
+impl Simulation {
+    fn run(backend: Backend, seed: u64) -> BTreeMap<&'static str, u64> {
+        let world = World::new(backend, seed);
+        let simulation = Self { config: world.config.clone(), world: Mutex::new(world) };
+        (0..STEPS).for_each(|_| simulation.step());
+
+        simulation.world().calm_down();
+        for _ in 0..3 {
+            simulation.world().pass(12 * HOUR);
+            let report = simulation.sweep(None).expect("nothing stands in its way");
+            assert_eq!(report.status, Status::Done, "{report:#?}");
+        }
+        let mut world = simulation.world();
+        world.expect_no_orphans();
+        std::mem::take(&mut world.events)
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap()
+    }
+
+    fn step(&self) {
+        let mut world = self.world();
+        let replica = world.random.usize(..3);
+        match world.random.u32(..100) {
+            0..3 => world.elect(replica),
+            3..5 => {
+                drop(world);
+                self.sweep(None);
+            }
+            5..14 => {
+                // Mostly the leader, and sometimes a replica that only believes it is.
+                let replica = if world.random.u32(..5) > 0 { world.leader } else { replica };
+                let epoch = world.epochs[replica];
+                drop(world);
+                self.sweep(epoch);
+            }
+            _ => world.act(),
+        }
+    }
+
+    /// Returns the report, unless the run was refused or crashed.
+    fn sweep(&self, epoch: Option<Epoch>) -> Option<Report> {
+        let mut catalog = Catalog::open(&self.config.catalog).unwrap();
+        catalog.set_fence(epoch);
+        // What this run has removed, and whether it was fenced when it last went on.
+        let state = Mutex::new((Losses::default(), self.world().is_superseded(epoch, None)));
+        let audit = || {
+            let (lost, mut state) = (self.world().audit(), state.lock().unwrap());
+            assert!(!state.1 || lost == Losses::default(), "a fenced run removed {lost:?}");
+            state.0 = Losses { rows: state.0.rows + lost.rows, files: state.0.files + lost.files };
+        };
+        let (run, this_thread) = (self.world().last_run() + 1, thread::current().id());
+        let stop = || {
+            if thread::current().id() == this_thread {
+                audit();
+                self.interfere();
+                state.lock().unwrap().1 = self.world().is_superseded(epoch, Some(run));
+            }
+            false
+        };
+        let control = Control { stop: &stop, ..Control::default() };
+        let sweep = || sweep::sweep(&mut catalog, &self.config, Options::default(), control);
+        let report = match panic::catch_unwind(AssertUnwindSafe(sweep)) {
+            Ok(Ok(report)) => Some(report),
+            Ok(Err(sweep::Error::Catalog(
+                catalog::Error::Fenced | catalog::Error::RunInProgress { .. },
+            ))) => None,
+            Ok(Err(error)) => panic!("{error}"),
+            Err(cause) if cause.is::<Crash>() => None,
+            Err(cause) => panic::resume_unwind(cause),
+        };
+        drop(catalog);
+        audit();
+        if let Some(report) = &report {
+            let rows = report.total(PassKind::Catalog, Outcome::Deleted).count;
+            let files = report.total(PassKind::Flink, Outcome::Quarantined).count;
+            assert_eq!(
+                Losses { rows, files },
+                state.lock().unwrap().0,
+                "the report is not what happened"
+            );
+            let mut world = self.world();
+            world.count(report.status.name(), 1);
+            let findings = report.passes.iter().flat_map(|pass| &pass.findings);
+            world.count(
+                "saved by the recheck",
+                findings.filter(|f| f.reason == "changed").count() as u64,
+            );
+        }
+        report
+    }
+
+    /// What befalls a sweep between two batches.
+    fn interfere(&self) {
+        let mut world = self.world();
+        let steps = match world.random.u32(..100) {
+            _ if world.is_calm || world.depth == 3 => 0,
+            0 => {
+                world.count("crashes", 1);
+                drop(world);
+                panic::resume_unwind(Box::new(Crash));
+            }
+            1..4 => {
+                // It is paused for long enough to lose the election.
+                world.count("pauses", 1);
+                let successor = (world.leader + 1) % 3;
+                world.elect(successor);
+                6
+            }
+            4..30 => 2,
+            _ => 0,
+        };
+        world.depth += 1;
+        drop(world);
+        (0..steps).for_each(|_| self.step());
+        self.world().depth -= 1;
+    }
+}
