@@ -11,7 +11,7 @@ use super::leader::Term;
 use super::overview::Summary;
 use super::replica::Replica;
 use super::status::{Activity, Source};
-use super::{Error, due, leases, lock};
+use super::{Error, due, leases, lock, memory};
 use crate::catalog::{self, Catalog, Due, Epoch};
 use crate::config::Config;
 use crate::report::{RunId, Status};
@@ -106,18 +106,31 @@ struct Sweeper<'a> {
     stop: &'a (dyn Fn() -> bool + Sync),
 }
 
+/// Work leaves megabytes in its connection's caches and on the heap. A new connection also reads its
+/// password afresh.
+fn rest(connection: &mut Option<Catalog>) {
+    *connection = None;
+    memory::give_back();
+}
+
 impl Sweeper<'_> {
     fn run(&self, orders: &Orders, alarm: &Alarm) {
         use catalog::Error::{Fenced, NotDue, RunInProgress};
-        let mut connection = None;
+        let (mut connection, mut has_worked) = (None, false);
         while !(self.stop)() && !orders.finish.load(Ordering::Relaxed) {
             let step = self.step(&mut connection);
             let problem = step.as_ref().err().filter(|error| {
                 !matches!(error, sweep::Error::Catalog(Fenced | NotDue | RunInProgress { .. }))
             });
             self.replica.report(Source::Sweep, problem.filter(|_| !(self.stop)()));
-            alarm.sleep(step.unwrap_or(SOON));
+            let (has_failed, wait) = (step.is_err(), step.unwrap_or(SOON));
+            if has_failed || (has_worked && !wait.is_zero()) {
+                rest(&mut connection);
+            }
+            has_worked = wait.is_zero();
+            alarm.sleep(wait);
         }
+        rest(&mut connection);
     }
 
     /// Sweeps if that is due, or else compacts a little. Says how long there is nothing to do.
@@ -133,10 +146,7 @@ impl Sweeper<'_> {
         if (self.stop)() {
             Ok(Duration::ZERO)
         } else if wait.is_zero() {
-            // A run leaves megabytes in its connection's caches, which an idle replica should not hold.
-            let swept = self.sweep(catalog, runs.first().map(|newest| newest.run));
-            *connection = None;
-            swept.map(|()| Duration::ZERO)
+            self.sweep(catalog, runs.first().map(|newest| newest.run)).map(|()| Duration::ZERO)
         } else if runs.first().is_some_and(|newest| newest.status == Status::Running) {
             Ok(wait.min(SOON))
         } else {

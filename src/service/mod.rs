@@ -10,6 +10,7 @@ mod http;
 mod inquiry;
 mod leader;
 mod leases;
+mod memory;
 mod metrics;
 mod observer;
 mod overview;
@@ -70,6 +71,7 @@ pub(crate) type Load = Arc<dyn Fn() -> Result<Config, String> + Send + Sync>;
 
 /// Runs one replica until SIGTERM or SIGINT.
 pub(crate) fn serve(config: Config, load: Load) -> Result<(), Error> {
+    memory::keep_little();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let served = runtime.block_on(run(config.into(), load));

@@ -19,19 +19,22 @@ pub(super) fn watch_catalog(
     again: &Receiver<()>,
 ) -> Error {
     let pulse = replica.pulses.add("reading the catalog");
+    let mut has_failed = false;
     loop {
         let _ = again.recv_timeout(EVERY);
         again.try_iter().for_each(drop);
         pulse.beat();
         let (began, before, config) = (Instant::now(), replica.look().overview, replica.config());
         let mut read = || {
-            // A reload may have brought another password.
-            if *catalog.config() != config.catalog {
+            // The password may have changed, in the config or in its file.
+            if has_failed {
                 catalog = Catalog::open(&config.catalog)?;
             }
             Overview::read(&mut catalog, &config.schedule, before.last_report.as_ref())
         };
-        match read() {
+        let read = read();
+        has_failed = read.is_err();
+        match read {
             Ok(now) if now.leadership.catalog_id != before.leadership.catalog_id => {
                 return Error::CatalogReplaced;
             }

@@ -1,4 +1,4 @@
-//! What the catalog says of the service. Reading it costs the same on a catalog of any size.
+//! What the catalog says of the service. Reading it touches none of the datasets' rows.
 
 use std::collections::BTreeMap;
 

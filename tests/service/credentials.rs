@@ -1,4 +1,4 @@
-//! An etcd that asks for a password, or for a certificate.
+//! A server that asks for a password, or for a certificate.
 
 use std::fs;
 use std::process::Command;
@@ -6,8 +6,8 @@ use std::process::Command;
 use etcd_client::Permission;
 use rustix::process::Signal;
 
-use crate::rig::{Etcd, LONG_LEASE, cluster, leader_among};
-use crate::support::{Backend, Lake, Ran, eventually, tool};
+use crate::rig::{Etcd, LONG_LEASE, Replica, cluster, leader_among};
+use crate::support::{Backend, Lake, Postgres, Ran, eventually, tool};
 
 #[test]
 fn an_expired_token_is_replaced_and_the_password_is_never_shown() {
@@ -76,6 +76,27 @@ fn replicas_and_etcd_check_each_others_certificates() {
     lake.run(&["check"]).exits(1).says("cannot use etcd");
     lake.configure(&format!("[http]\nlisten = '127.0.0.1:0'\n{}ca_file = 'lost'", etcd.section()));
     lake.run(&["serve"]).exits(2).says("cannot read").says("lost");
+}
+
+#[test]
+fn a_new_password_for_postgres_needs_no_restart() {
+    let mut server = Postgres::start(&["fsync=off"]);
+    let lake = Lake::on(&server.create_database());
+    lake.run(&["init"]).exits(0);
+    fs::write(lake.path("password"), "old").unwrap();
+    let settings = "catalog.password = { file = 'password' }\nschedule.every = '1s'";
+    let replica = Replica::start(&lake, settings);
+    eventually("it has swept", || replica.status()["last_success"].is_object());
+
+    lake.sql().run("ALTER ROLE postgres PASSWORD 'new'");
+    server.stop(Signal::INT);
+    fs::write(server.dir.join("data/pg_hba.conf"), "host all all samehost password").unwrap();
+    server.resume(&[]);
+    replica.complains("password authentication failed");
+    let last_success = || replica.status()["last_success"]["run"].as_i64().unwrap();
+    let before = last_success();
+    fs::write(lake.path("password"), "new").unwrap();
+    eventually("it sweeps", || last_success() > before + 1 && replica.get("/readyz").0 == 200);
 }
 
 fn make_certificate(lake: &Lake, name: &str, arguments: &[&str]) {

@@ -1,4 +1,4 @@
-//! Reloading, and what systemd is told.
+//! Reloading, what systemd is told, and what an idle replica costs.
 
 use std::io::ErrorKind;
 use std::os::unix::net::UnixDatagram;
@@ -90,4 +90,20 @@ fn the_watchdog_is_not_fed_while_a_query_hangs() {
     hears(&told, "has made no progress");
     for_a_while(|| assert!(told.try_iter().all(|message| !message.contains("WATCHDOG=1"))));
     assert_eq!(replica.get("/healthz").0, 503);
+}
+
+#[test]
+fn an_idle_leader_does_not_keep_the_memory_of_its_last_run() {
+    let lake = Lake::new(Backend::Sqlite);
+    lake.sql().run(
+        "INSERT INTO sources VALUES ('s', NULL);
+         WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 20000)
+         INSERT INTO datasets SELECT printf('%0400d', n), 's', 'physical', 1 FROM numbers;
+         INSERT INTO partition_chunks SELECT id, 1, 'k', NULL FROM datasets",
+    );
+    let replica = Replica::start(&lake, "");
+    eventually("the run is done", || history(&lake) == ["1 done"]);
+    let megabytes = |measure| replica.process.megabytes(measure);
+    eventually("its heap is small again", || megabytes("RssAnon") < 10);
+    assert!(megabytes("VmHWM") > megabytes("VmRSS") + 15, "the run was too small to tell");
 }

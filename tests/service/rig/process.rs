@@ -43,6 +43,13 @@ impl Process {
         });
     }
 
+    /// A line of its status in `/proc`, such as `RssAnon`.
+    pub fn megabytes(&self, measure: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kilobytes = status.split_once(measure).unwrap().1.split_whitespace().nth(1).unwrap();
+        kilobytes.parse::<u64>().unwrap() / 1024
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
