@@ -19,6 +19,9 @@ lint:
 	cargo clippy --locked --test interop --test netns -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps
 	scripts/lint-units
+	test -x target/ruff/bin/ruff || { python3 -m venv target/ruff && target/ruff/bin/pip install -q ruff==0.17.5; }
+	target/ruff/bin/ruff check --no-cache tests
+	target/ruff/bin/ruff format --no-cache --check --line-length 100 tests/interop/python
 
 netns:
 	cargo test --locked --test netns

@@ -208,7 +208,11 @@ impl Pass {
         finding.amount += amount;
         if finding.examples.len() < MAX_EXAMPLES {
             let (item, why) = (item.to_string(), reason.to_string());
-            finding.examples.push(Example { item, why, amount });
+            match finding.examples.last_mut() {
+                // A large item goes in pieces.
+                Some(last) if last.item == item && last.why == why => last.amount += amount,
+                _ => finding.examples.push(Example { item, why, amount }),
+            }
         }
     }
 

@@ -198,6 +198,13 @@ pub(super) fn one_run(
     verbose: bool,
 ) -> String {
     let mut text = runs(std::slice::from_ref(record)) + "\n";
+    let (listed, mut actions) = (actions.len() as u64, actions.to_vec());
+    // The history has a line for each piece of a large item.
+    actions.dedup_by(|next, kept| {
+        let same = *next == Action { amount: next.amount, ..kept.clone() };
+        kept.amount += if same { next.amount } else { Amount::default() };
+        same
+    });
     let shown = &actions[..actions.len().min(if verbose { usize::MAX } else { FEW_ACTIONS })];
     if !shown.is_empty() {
         text += &(action_table(shown, false) + "\n");
@@ -205,8 +212,8 @@ pub(super) fn one_run(
     if shown.len() < actions.len() {
         text += &format!("--verbose lists {} actions.\n\n", HumanCount(actions.len() as u64));
     }
-    if (actions.len() as u64) < record.actions {
-        let (kept, all) = (HumanCount(actions.len() as u64), HumanCount(record.actions));
+    if listed < record.actions {
+        let (kept, all) = (HumanCount(listed), HumanCount(record.actions));
         text += &format!("The history keeps {kept} of this run's {all} actions.\n\n");
     }
     text + &stored.map(|stored| report(stored, verbose)).unwrap_or_default()
