@@ -66,7 +66,7 @@ fn restored_from_an_older_savepoint(flink: Flink) {
     fs::remove_dir_all(scene.lake.path("checkpoints").join(&job.id)).unwrap();
 
     let left = scene.temporary_files();
-    job.run(&[&format!("restore={savepoint}")]);
+    job.run(&[&format!("execution.state-recovery.path={savepoint}")]);
     job.outlive(&left);
     job.finish();
     scene.verify();
@@ -122,6 +122,7 @@ fn under_load(flink: Flink, settings: &[&str]) {
     let timeout = format!("execution.checkpointing.timeout={}ms", (MIN_AGE * 2 / 3).as_millis());
     let pace = [
         "execution.checkpointing.interval=200ms",
+        "execution.checkpointing.min-pause=0ms",
         "execution.checkpointing.tolerable-failed-checkpoints=1000",
         &timeout,
     ];
@@ -209,6 +210,7 @@ fn changelog_state(flink: Flink) {
     let settings = [
         "state.changelog.enabled=true",
         "state.changelog.storage=filesystem",
+        "execution.state-recovery.claim-mode=CLAIM",
         "state.changelog.periodic-materialize.interval=3s",
         &format!("state.changelog.dstl.dfs.base-path=file://{}", log.path().display()),
     ];
@@ -297,7 +299,7 @@ fn a_job_that_has_yet_to_start_keeps_what_its_savepoint_names(flink: Flink) {
     waiting.cancel();
     busy.outlive(&orphans);
     scene.expect_held(&saved, "named_by_snapshot");
-    waiting.run(&[&format!("restore={savepoint}")]);
+    waiting.run(&[&format!("execution.state-recovery.path={savepoint}")]);
     waiting.finish();
     busy.finish();
     scene.verify();

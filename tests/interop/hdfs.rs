@@ -21,6 +21,7 @@ fn a_killed_job_is_swept_through_a_name_node_restart(flink: Flink) {
     let left = scene.temporary_files();
     job.restore(&[]);
     job.work_past_min_age();
+    scene.next_pass();
     // HDFS holds the dead writer's leases for an hour.
     let open = &left & &scene.temporary_files();
     scene.expect_held(&open, "open_for_writing");
@@ -95,6 +96,7 @@ fn the_rules_of_hdfs_are_kept() {
     permissions_are_not_bypassed(&cluster);
     safe_mode_is_not_bypassed(&cluster);
     tls_needs_a_trusted_certificate(&cluster);
+    a_misread_path_is_not_taken_for_a_missing_one(&cluster);
     a_wrong_address_says_what_is_wrong(&cluster);
 }
 
@@ -175,14 +177,24 @@ fn safe_mode_is_not_bypassed(cluster: &Cluster) {
 
 fn tls_needs_a_trusted_certificate(cluster: &Cluster) {
     litter(cluster, "/tls/out", 1);
-    cluster.write("/tls/a+b 5%;/chk-1/_metadata", "not Flink's");
+    cluster.write("/tls/São Paulo;1/chk-1/_metadata", "not Flink's");
     let root = format!("{}/tls", cluster.address("swebhdfs", "hdfs"));
     let lake = Lake::new(Backend::Sqlite);
-    lake.configure(&format!("[[flink]]\noutput = '{root}/out'\nstate = '{root}/a+b 5%;'"));
+    lake.configure(&format!("[[flink]]\noutput = '{root}/out'\nstate = '{root}/São Paulo;1'"));
     lake.run(&["plan"]).exits(1).says("certificate");
     // To find that out, it has read the file from the DataNode.
     let trusting = Ran::of(lake.command(&["plan"]).env("SSL_CERT_FILE", cluster.certificate()));
     trusting.exits(1).says("_metadata is not understood");
+}
+
+/// This DataNode decodes a path twice.
+fn a_misread_path_is_not_taken_for_a_missing_one(cluster: &Cluster) {
+    litter(cluster, "/misread/out", 1);
+    cluster.write("/misread/a+b/chk-1/_metadata", "not Flink's");
+    let root = format!("{}/misread", cluster.address("webhdfs", "hdfs"));
+    let lake = Lake::new(Backend::Sqlite);
+    lake.configure(&format!("[[flink]]\noutput = '{root}/out'\nstate = '{root}/a+b'"));
+    lake.run(&["plan"]).exits(1).says("misreads `%` and `+`");
 }
 
 fn a_wrong_address_says_what_is_wrong(cluster: &Cluster) {

@@ -157,7 +157,7 @@ impl Failure {
             "ConnectException" => return Self::Unavailable(said),
             "FileNotFoundException" if is_misread(path, &message) => {
                 let problem =
-                    "this version of WebHDFS misreads `%` and `+` in a path; upgrade Hadoop";
+                    "this version of WebHDFS misreads `%` and `+` in a path; rename the folder";
                 return Self::Final(io::Error::other(format!("{problem} ({said})")));
             }
             "FileNotFoundException" => ErrorKind::NotFound,

@@ -65,10 +65,10 @@ impl Drop for Jvm {
         self.kill();
         if thread::panicking() {
             let log = fs::read_to_string(self.log.path()).unwrap_or_default();
-            let lines: Vec<_> = log.lines().filter(|line| !line.starts_with('\t')).collect();
+            let lines: Vec<_> = log.lines().filter(|line| !line.starts_with(['\t', ' '])).collect();
             println!(
                 "The end of a JVM's log:\n{}",
-                lines[lines.len().saturating_sub(30)..].join("\n")
+                lines[lines.len().saturating_sub(12)..].join("\n")
             );
         }
     }

@@ -22,18 +22,19 @@ final class Job {
   private static final RpcSystem RPC = RpcSystem.load();
 
   private static final Map<String, String> DEFAULTS =
-      Map.of(
-          "rest.address", "127.0.0.1",
-          "rest.bind-port", "0",
-          "parallelism.default", "2",
-          "pipeline.max-parallelism", "8",
-          "restart-strategy.type", "none",
-          "heartbeat.timeout", "10min",
-          "taskmanager.memory.network.min", "16mb",
-          "taskmanager.memory.network.max", "16mb",
+      Map.ofEntries(
+          Map.entry("rest.address", "127.0.0.1"),
+          Map.entry("rest.bind-port", "0"),
+          Map.entry("parallelism.default", "2"),
+          Map.entry("pipeline.max-parallelism", "8"),
+          Map.entry("restart-strategy.type", "none"),
+          Map.entry("heartbeat.timeout", "10min"),
+          Map.entry("taskmanager.memory.network.min", "16mb"),
+          Map.entry("taskmanager.memory.network.max", "16mb"),
           // In effect only on command.
-          "execution.checkpointing.interval", "1000d",
-          "execution.checkpointing.externalized-checkpoint-retention", "RETAIN_ON_CANCELLATION");
+          Map.entry("execution.checkpointing.interval", "1000d"),
+          Map.entry("execution.checkpointing.min-pause", "1000d"),
+          Map.entry("execution.checkpointing.externalized-checkpoint-retention", "RETAIN_ON_CANCELLATION"));
 
   final JobID id;
   final Tap tap;
@@ -56,9 +57,7 @@ final class Job {
     var environment = new StreamExecutionEnvironment(flink);
     Pipeline.build(environment, name, ours);
     var graph = environment.getStreamGraph().getJobGraph();
-    if (ours.containsKey("restore")) {
-      graph.setSavepointRestoreSettings(SavepointRestoreSettings.forPath(ours.get("restore")));
-    }
+    graph.setSavepointRestoreSettings(SavepointRestoreSettings.fromConfiguration(flink));
     id = ours.containsKey("id") ? JobID.fromHexString(ours.get("id")) : new JobID();
     graph.setJobID(id);
 
@@ -117,13 +116,14 @@ final class Job {
   }
 
   private boolean isRunning(int attempt) throws Exception {
-    for (var task : tasks()) {
+    var tasks = tasks();
+    for (var task : tasks) {
       if (task.getExecutionState() != ExecutionState.RUNNING
           || task.getCurrentExecutionAttempt().getAttemptNumber() < attempt) {
         return false;
       }
     }
-    return tasks().iterator().hasNext();
+    return tasks.iterator().hasNext();
   }
 
   private void await(Callable<Boolean> condition) throws Exception {

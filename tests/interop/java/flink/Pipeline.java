@@ -32,8 +32,8 @@ import org.apache.flink.types.Row;
 final class Pipeline {
   private static final int PART_BYTES = 400;
 
-  /** The second needs escaping in a URL, and holds an escape of its own, as Hive's names do. */
-  private static final String[] PARTITIONS = {"region=eu", "region=São Paulo%2F1+2;x"};
+  /** It needs escaping in a URL, and holds an escape of its own, as Hive's names do. */
+  private static final String ODD = "São Paulo%2F1+2;x";
 
   static void build(StreamExecutionEnvironment environment, String job, Map<String, String> settings) {
     DataStream<Long> numbers = environment.addSource(new Numbers(job)).uid("numbers");
@@ -49,27 +49,30 @@ final class Pipeline {
     // A sink joins this chain, and would not join the source's.
     var lines = numbers.flatMap(spell, Types.STRING).startNewChain().uid("lines");
     var output = new Path(settings.get("output"));
+    var kind = settings.getOrDefault("sink", "row");
+    // Flink's compactor cannot find a file whose path needs escaping.
+    var partitions = new Partitions(kind.equals("concatenating") || kind.equals("record-wise") ? "us" : ODD);
     var rows =
         FileSink.forRowFormat(output, new SimpleStringEncoder<String>())
-            .withBucketAssigner(new Partitions())
+            .withBucketAssigner(partitions)
             .withRollingPolicy(new SmallParts(job));
     var bulk =
         FileSink.<String>forBulkFormat(output, Batch::new)
-            .withBucketAssigner(new Partitions())
+            .withBucketAssigner(partitions)
             .withRollingPolicy(new SmallBatches());
     var often = FileCompactStrategy.Builder.newBuilder().enableCompactionOnCheckpoint(2).build();
     FileCompactor recordWise =
         new RecordWiseFileCompactor<>(new DecoderBasedReader.Factory<>(SimpleStringDecoder::new));
-    switch (settings.getOrDefault("sink", "row")) {
+    switch (kind) {
       case "row" -> lines.sinkTo(rows.build()).uid("sink");
       case "bulk" -> lines.sinkTo(bulk.build()).uid("sink");
       case "concatenating" ->
           lines.sinkTo(rows.enableCompact(often, new ConcatFileCompactor()).build()).uid("sink");
       case "record-wise" -> lines.sinkTo(bulk.enableCompact(often, recordWise).build()).uid("sink");
-      case "legacy" -> Legacy.sink(lines, output, new Partitions(), new SmallParts(job));
+      case "legacy" -> Legacy.sink(lines, output, partitions, new SmallParts(job));
       case "sql" -> insert(lines, output, false);
       case "sql-compacting" -> insert(lines, output, true);
-      default -> throw new IllegalArgumentException("no such sink: " + settings.get("sink"));
+      default -> throw new IllegalArgumentException("no such sink: " + kind);
     }
   }
 
@@ -89,13 +92,13 @@ final class Pipeline {
 
   /** By the last digit but one, so that every lane writes to every partition. */
   private static int partition(String line) {
-    return line.charAt(line.length() - 2) % PARTITIONS.length;
+    return line.charAt(line.length() - 2) % 2;
   }
 
-  private record Partitions() implements BucketAssigner<String, String> {
+  private record Partitions(String second) implements BucketAssigner<String, String> {
     @Override
     public String getBucketId(String line, Context context) {
-      return PARTITIONS[partition(line)];
+      return "region=" + (partition(line) == 0 ? "eu" : second);
     }
 
     @Override
