@@ -86,6 +86,7 @@ fn restarted_in_place_under_the_same_id(flink: Flink) {
     let mut scene = Scene::local(flink);
     let settings = [
         "id=00000000000000000000000000000000",
+        "jobmanager.execution.failover-strategy=full",
         "restart-strategy.type=fixed-delay",
         "restart-strategy.fixed-delay.attempts=9",
     ];
@@ -104,7 +105,7 @@ fn checkpointing_every_200_ms(flink: Flink) {
 }
 
 fn unaligned_checkpoints(flink: Flink) {
-    // Compaction sends files between tasks, so that some are named only by records in flight.
+    // Compaction sends files between tasks, so that only records in flight may name one.
     under_load(
         flink,
         &[

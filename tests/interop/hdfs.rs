@@ -190,10 +190,10 @@ fn tls_needs_a_trusted_certificate(cluster: &Cluster) {
 /// This DataNode decodes a path twice.
 fn a_misread_path_is_not_taken_for_a_missing_one(cluster: &Cluster) {
     litter(cluster, "/misread/out", 1);
-    cluster.write("/misread/a+b/chk-1/_metadata", "not Flink's");
+    cluster.write("/misread/at=10%3A00/chk-1/_metadata", "not Flink's");
     let root = format!("{}/misread", cluster.address("webhdfs", "hdfs"));
     let lake = Lake::new(Backend::Sqlite);
-    lake.configure(&format!("[[flink]]\noutput = '{root}/out'\nstate = '{root}/a+b'"));
+    lake.configure(&format!("[[flink]]\noutput = '{root}/out'\nstate = '{root}/at=10%3A00'"));
     lake.run(&["plan"]).exits(1).says("misreads `%` and `+`");
 }
 

@@ -104,7 +104,7 @@ impl Cluster {
     }
 
     /// The NameNode is asked only for a DataNode. It would refuse an offset past the stale length of
-    /// a file that is still open, as Flink's merged state files are, and it garbles a `+` in a path.
+    /// a file that is still open, as Flink's merged state files are.
     pub(super) fn read(&self, path: &str, range: Range<u64>) -> io::Result<Box<dyn Read + Send>> {
         let length = range.end.saturating_sub(range.start).min(i64::MAX as u64 / 2);
         let answer = self.persist(|name_node| {
