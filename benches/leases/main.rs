@@ -178,7 +178,9 @@ impl Service {
         let (config, mut monitor) = (self.lake.config(), Monitor::default());
         let mut catalog = Catalog::open(&config.catalog).unwrap();
         let mut tick = || assert_eq!(monitor.tick(&mut catalog, &config).unwrap(), []);
-        let tick = quantile((0..200).map(|_| seconds(&mut tick)).collect(), 0.5);
+        // Two ticks in one millisecond would store the same time, which SQLite does not write.
+        let apart = (0..200).inspect(|_| std::thread::sleep(Duration::from_millis(2)));
+        let tick = quantile(apart.map(|_| seconds(&mut tick)).collect(), 0.5);
         let used = || -> f64 {
             let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
             let nanos = |stat: String| stat.split(' ').next()?.parse::<f64>().ok();

@@ -11,7 +11,7 @@ pub use record::State;
 use record::{COLUMNS, WIDTH};
 pub(crate) use record::{Generation, Record};
 
-use super::db::{Db, Value, params};
+use super::db::{Db, Dialect, Value, params};
 use super::{Catalog, Error, Result, damaged, now};
 use crate::time::Timestamp;
 
@@ -66,6 +66,19 @@ impl Catalog {
         self.epoch.is_some()
     }
 
+    /// Lets this connection commit without waiting for the disk. A power cut then loses its last
+    /// moments, so it is only for renewals: the outage gives every lease a fresh timer.
+    pub(crate) fn skip_syncs(&mut self) -> Result<()> {
+        match self.db.dialect() {
+            Dialect::Postgres => self.db.script("SET synchronous_commit = off"),
+            // In any other journal mode a power cut could damage the file.
+            Dialect::Sqlite => match self.db.scalar::<String>("PRAGMA journal_mode", &[])? {
+                Some(mode) if mode == "wal" => self.db.script("PRAGMA synchronous = NORMAL"),
+                _ => Ok(()),
+            },
+        }
+    }
+
     pub(crate) fn read_leases<T, E: From<Error>>(
         &mut self,
         work: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
@@ -118,22 +131,30 @@ impl<'a> Ledger<'a> {
     }
 
     /// Gives every lease a fresh timer, and brings back the times that a clock step left ahead.
-    pub fn refresh(&mut self) -> Result<()> {
+    /// No recovery waits until after `latest`.
+    pub fn refresh(&mut self, latest: Timestamp) -> Result<()> {
+        let sql = "UPDATE lakesweep_files SET retry_at = $1 WHERE retry_at > $1";
+        self.db.execute(sql, &params![latest])?;
         self.times.fresh_at = self.times.now;
         let statements = [
             "UPDATE lakesweep_lease_timers SET fresh_at = $1",
             "UPDATE lakesweep_leases SET renewed_at = $1 WHERE renewed_at > $1",
-            "UPDATE lakesweep_files SET retry_at = $1 WHERE retry_at > $1 AND copy IS NULL",
         ];
         let now = params![self.times.now];
         statements.iter().try_for_each(|sql| self.db.execute(sql, &now).map(drop))
     }
 
-    /// Says of each holder whether it had a lease to renew.
-    pub fn renew(&mut self, holders: &[&str]) -> Result<Vec<bool>> {
-        let sql = "UPDATE lakesweep_leases SET renewed_at = $2 WHERE holder = $1";
-        let sets: Vec<_> = holders.iter().map(|&holder| params![holder, self.times.now]).collect();
-        Ok(self.db.execute_many(sql, &sets)?.into_iter().map(|rows| rows > 0).collect())
+    /// Returns the holders that had a lease to renew.
+    pub fn renew(
+        &mut self,
+        holders: impl Iterator<Item = impl Into<Value>>,
+    ) -> Result<HashSet<String>> {
+        let sql = "UPDATE lakesweep_leases SET renewed_at = (SELECT now_ms FROM lakesweep_clock) \
+                   WHERE holder IN ({list}) RETURNING holder";
+        let (holders, mut renewed) = (Vec::from_iter(holders.map(Into::into)), HashSet::new());
+        self.db
+            .each_in(sql, &holders, |row| row.get(0).map(|holder| _ = renewed.insert(holder)))?;
+        Ok(renewed)
     }
 
     /// When the holder last renewed, and how many files and pins it has.

@@ -55,13 +55,16 @@ enum Step {
         #[command(flatten)]
         holder: Holder,
     },
-    /// Take a target from its holder now, however fresh the lease is
+    /// Recover now: one target or one holder, however fresh the lease is, or else all that has expired
     Recover {
         /// The path that was leased
-        target: PathBuf,
+        target: Option<PathBuf>,
         /// Quarantine its checkpointed bytes too, instead of keeping them for a successor
-        #[arg(long)]
+        #[arg(long, requires = "target")]
         discard: bool,
+        /// End this holder's lease: recover all its files, and release its pins
+        #[arg(long, value_name = "NAME", conflicts_with = "target")]
+        holder: Option<String>,
     },
     /// Keep a dataset version from the sweep while the lease lasts
     Pin(Pinned),
@@ -142,7 +145,20 @@ pub(super) fn run(global: &Global, Args { step }: Args) -> Result<ExitCode, Fail
         }
         Step::Abort(held) => recovered(manager.abort(&held.holder.name, &located(&held.file))?),
         Step::Release(held) => recovered(manager.release(&held.holder.name, &held.file)?),
-        Step::Recover { target, discard } => {
+        Step::Recover { target: None, holder, .. } => {
+            let all = match holder {
+                Some(holder) => manager.recover_holder(&holder)?,
+                None => manager.recover_expired()?,
+            };
+            global.print(&json!({ "recovered": all }), || match &all[..] {
+                [] => "No file needed recovery.\n".into(),
+                all => all.iter().map(describe_recovery).collect(),
+            });
+            if all.iter().any(|one| one.problem.is_some()) {
+                return Ok(Failure::FAILED.into());
+            }
+        }
+        Step::Recover { target: Some(target), discard, .. } => {
             recovered(manager.recover(&located(&target), discard.into())?)
         }
         Step::Pin(Pinned { dataset, version, holder }) => {
@@ -176,14 +192,12 @@ fn describe(file: &FileStatus) -> String {
     format!("{}: {state}, {} bytes\n", Plain(&target), file.length.unwrap_or(0))
 }
 
-pub(super) fn describe_recovery(Recovery { fate, target, file, length, .. }: &Recovery) -> String {
-    let place =
-        |file: &PathBuf| format!("  {length} bytes are at {}\n", Plain(&file.to_string_lossy()));
-    format!(
-        "{}: {fate}\n{}",
-        Plain(&target.to_string_lossy()),
-        file.as_ref().map(place).unwrap_or_default()
-    )
+pub(super) fn describe_recovery(
+    Recovery { fate, target, file, length, problem }: &Recovery,
+) -> String {
+    let place = file.as_ref().map(|file| format!("{length} bytes are at {}", file.display()));
+    let detail = place.as_ref().or(problem.as_ref()).map(|detail| format!("  {}\n", Plain(detail)));
+    format!("{}: {fate}\n{}", Plain(&target.to_string_lossy()), detail.unwrap_or_default())
 }
 
 fn list(files: &[FileStatus]) -> String {

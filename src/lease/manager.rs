@@ -8,9 +8,7 @@ use std::path::Path;
 use super::disk::{self, Folder};
 use super::place::{generation_of, new_generation, temporary_path};
 use super::rules::{self, Claim, Done, Intent, Mark, Timers, Trust};
-use super::{
-    Error, ErrorKind, Existing, Fate, FileStatus, Place, Recovery, Result, Salvage, State,
-};
+use super::{Error, ErrorKind, Existing, FileStatus, Place, Recovery, Result, Salvage, State};
 use crate::catalog::Catalog;
 use crate::catalog::leases::{Generation, Ledger, Record};
 use crate::config::Config;
@@ -134,16 +132,16 @@ impl<'a> Manager<'a> {
 
     /// [`Self::renew`] for each holder, in one transaction.
     pub(crate) fn renew_all(&mut self, holders: &[&str]) -> Vec<Result<()>> {
-        let names: Vec<_> = holders.iter().map(|h| check_holder(h).map_or("", |()| h)).collect();
-        let renewed = self.catalog.write_leases(|ledger| ledger.renew(&names));
-        let answer = |(index, holder): (usize, &&str)| match &renewed {
-            Ok(renewed) if renewed[index] => Ok(()),
+        let names = holders.iter().copied().filter(|holder| check_holder(holder).is_ok());
+        let renewed = self.catalog.write_leases(|ledger| ledger.renew(names));
+        let answer = |holder: &&str| match &renewed {
+            Ok(renewed) if renewed.contains(*holder) => Ok(()),
             Ok(_) => check_holder(holder).and(Err(ErrorKind::Lost.because(format!(
                 "{holder:?} has no lease: it expired, was taken, or covers nothing any more"
             )))),
             Err(error) => Err(error.clone().into()),
         };
-        holders.iter().enumerate().map(answer).collect()
+        holders.iter().map(answer).collect()
     }
 
     /// Syncs the file, and records its length, or the first `length` bytes, for a successor.
@@ -182,9 +180,7 @@ impl<'a> Manager<'a> {
         self.catalog.write_leases(|ledger| {
             // A recovery may have taken the file meanwhile, which is the better explanation.
             let (before, file) = own(ledger, holder, path)?;
-            let after = rules::marked(&file, mark, length, synced?)?;
-            ledger.save(&[(Some(before), Some(after.clone()))])?;
-            Ok(after)
+            store(ledger, before, rules::marked(&file, mark, length, synced?)?)
         })
     }
 
@@ -251,46 +247,38 @@ impl<'a> Manager<'a> {
     /// and also clears away what a displaced writer has written since.
     pub fn abort(&mut self, holder: &str, file: &Path) -> Result<Recovery> {
         let generation = generation(file)?;
-        let target = self.catalog.write_leases(|ledger| {
+        let discarded = self.catalog.write_leases(|ledger| {
             if let Some((target, _)) = ledger.commit_of(&generation)? {
                 return Err(ErrorKind::Conflict.because(format!("{target} has been published")));
             }
-            let target = match ledger.file_named(&generation)? {
-                Some(found) if found.state == State::Discarding => found.target,
+            match ledger.file_named(&generation)? {
                 Some(found) if found.state == State::Committing => {
-                    return Err(rules::committing(&found.target));
+                    Err(rules::committing(&found.target))
                 }
-                Some(_) => {
+                Some(found) if found.state != State::Discarding => {
                     let (before, mine) = own(ledger, holder, file)?;
-                    ledger
-                        .save(&[(Some(before), Some(rules::discarded(&mine, ledger.times.now)))])?;
-                    mine.target
+                    Ok(Some(store(
+                        ledger,
+                        before,
+                        rules::discarded(&mine, rules::head_start(ledger.times.now)),
+                    )?))
                 }
-                None => return Ok(None),
-            };
-            Ok(Some(target))
+                found => Ok(found),
+            }
         })?;
-        match target {
-            // The monitor may come first, and then knows alone where the file went.
-            Some(target) => Ok(self.recover_now(&target)?.unwrap_or_else(|| Recovery {
-                fate: Fate::Discarded,
-                target: target.into(),
-                file: None,
-                length: 0,
-                problem: None,
-            })),
+        match discarded {
+            Some(file) => self.recover_to_its_end(&file),
             None => self.quarantine_stray(file),
         }
     }
 
     /// Gives up a file, and leaves its last checkpoint for a successor.
     pub fn release(&mut self, holder: &str, file: &Path) -> Result<Recovery> {
-        let target = self.catalog.write_leases(|ledger| {
+        let taken = self.catalog.write_leases(|ledger| {
             let (before, mine) = own(ledger, holder, file)?;
-            ledger.save(&[(Some(before), Some(rules::taken(&mine, ledger.times.now)))])?;
-            Ok::<_, Error>(mine.target)
+            store(ledger, before, rules::taken(&mine, rules::head_start(ledger.times.now)))
         })?;
-        self.recover_to_its_end(&target)
+        self.recover_to_its_end(&taken)
     }
 
     /// Takes a target from its holder at once, however fresh the lease is.
@@ -301,19 +289,19 @@ impl<'a> Manager<'a> {
             Err(error) if error.kind() == ErrorKind::Invalid => return Err(error),
             Err(_) => target.to_string_lossy().into(),
         };
-        self.catalog.write_leases(|ledger| {
+        let taken = self.catalog.write_leases(|ledger| {
             let Some(file) = ledger.file(&target)? else {
                 return Err(ErrorKind::NotFound.because(format!(
                     "{target} is not leased; `lakesweep lease list` shows the targets that are"
                 )));
             };
             let after = match salvage {
-                Salvage::Keep => rules::taken(&file, ledger.times.now),
-                Salvage::Discard => rules::discarded(&file, ledger.times.now),
+                Salvage::Keep => rules::taken(&file, rules::head_start(ledger.times.now)),
+                Salvage::Discard => rules::discarded(&file, rules::head_start(ledger.times.now)),
             };
-            Ok(ledger.save(&[(Some(file), Some(after))])?)
+            store(ledger, file, after)
         })?;
-        self.recover_to_its_end(&target)
+        self.recover_to_its_end(&taken)
     }
 
     /// Keeps a version from the sweep while the holder's lease lasts. One that has been swept is refused.
@@ -356,6 +344,11 @@ fn own(ledger: &mut Ledger<'_>, holder: &str, path: &Path) -> Result<(Record, Re
     let stored = ledger.file_named(&generation)?;
     let stored = stored.ok_or_else(|| rules::lost(&path.to_string_lossy()))?;
     rules::owned(&stored, holder, &generation).map(|mine| (stored, mine))
+}
+
+fn store(ledger: &mut Ledger<'_>, before: Record, after: Record) -> Result<Record> {
+    ledger.save(&[(Some(before), Some(after.clone()))])?;
+    Ok(after)
 }
 
 pub(super) fn remember_commit(
@@ -401,7 +394,7 @@ fn check_room(ledger: &mut Ledger<'_>, holder: &str, config: &Config) -> Result<
     }
 }
 
-fn check_holder(holder: &str) -> Result<()> {
+pub(super) fn check_holder(holder: &str) -> Result<()> {
     if (1..=MAX_HOLDER).contains(&holder.len()) && !holder.contains(char::is_control) {
         return Ok(());
     }

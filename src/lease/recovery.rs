@@ -70,22 +70,29 @@ impl Manager<'_> {
         }
     }
 
-    pub(super) fn recover_to_its_end(&mut self, target: &str) -> Result<Recovery> {
+    /// Recovers a file that has just been taken, and tells its fate even if the monitor was quicker.
+    pub(super) fn recover_to_its_end(&mut self, taken: &Record) -> Result<Recovery> {
+        let target = &taken.target;
         if let Some(recovery) = self.recover_now(target)? {
             return Ok(recovery);
         }
-        match self.catalog.read_leases(|ledger| ledger.file(target))? {
-            Some(file) if file.state == State::Recoverable => Ok(Recovery {
-                fate: Fate::Recoverable,
-                file: Some(temporary_path(target, &file.generation)),
-                target: target.into(),
-                length: file.length.unwrap_or(0),
-                problem: None,
-            }),
-            _ => Err(ErrorKind::Held.because(format!(
-                "another process took over the recovery of {target}; see `lakesweep lease list`"
-            ))),
-        }
+        let (commit, now) = self.catalog.read_leases(|ledger| {
+            Result::<_>::Ok((ledger.commit_of(&taken.generation)?, ledger.file(target)?))
+        })?;
+        let (fate, file, length) = match (commit, now, taken.length) {
+            (Some((_, length)), ..) => (Fate::Published, Some(target.into()), length),
+            (_, _, None) if taken.state == State::Discarding => (Fate::Discarded, None, 0),
+            (_, _, None) => (Fate::Abandoned, None, 0),
+            (_, Some(now), Some(length)) if now.state == State::Recoverable => {
+                (Fate::Recoverable, Some(temporary_path(target, &now.generation)), length)
+            }
+            _ => {
+                return Err(ErrorKind::Held.because(format!(
+                    "another process has taken {target} meanwhile; see `lakesweep lease list`"
+                )));
+            }
+        };
+        Ok(Recovery { fate, target: target.into(), file, length, problem: None })
     }
 
     /// Quarantines a temporary file that no record names.

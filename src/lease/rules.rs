@@ -13,7 +13,7 @@ use crate::time::{Timestamp, brief};
 
 /// For this long, a commit that is repeated gets the same answer.
 pub(super) const COMMITS_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
-const MAX_BACKOFF: Duration = Duration::from_secs(300);
+pub(super) const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 /// What a commit does about a file that is already at the target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,7 +150,7 @@ pub(super) fn claim(
         }
         // A writer that restarts under its old name need not wait for itself.
         (Some(holder), Intent::Resume) if holder == asker && file.length.is_some() => {
-            return Ok(Claim::Recover(taken(file, timers.now).into()));
+            return Ok(Claim::Recover(taken(file, head_start(timers.now)).into()));
         }
         (Some(holder), _) if holder == asker && age < soft_limit => {
             format!("{holder:?} has {target} open already; abort or recover it first")
@@ -159,7 +159,7 @@ pub(super) fn claim(
             "{holder:?} holds {target}; it can be taken in {} unless that lease is renewed",
             brief(soft_limit - age)
         ),
-        _ => return Ok(Claim::Recover(taken(file, timers.now).into())),
+        _ => return Ok(Claim::Recover(taken(file, head_start(timers.now)).into())),
     };
     Err(ErrorKind::Held.because(refusal))
 }
@@ -284,18 +284,23 @@ pub(super) fn committing(target: &str) -> Error {
         .because(format!("the commit of {target} is decided; commit again to finish it"))
 }
 
+/// When the monitor steps in for a caller that takes a file and means to recover it itself.
+pub(super) fn head_start(now: Timestamp) -> Timestamp {
+    now.plus(Duration::from_secs(10))
+}
+
 /// The file without its holder. A commit that is decided stays so.
-pub(super) fn taken(file: &Record, now: Timestamp) -> Record {
+pub(super) fn taken(file: &Record, due: Timestamp) -> Record {
     let state = match file.state {
         State::InProgress | State::Pending => State::Recovering,
         _ if file.holder.is_none() => return file.clone(),
         other => other,
     };
-    Record { holder: None, state, retry_at: Some(now), ..file.clone() }
+    Record { holder: None, state, retry_at: Some(due), ..file.clone() }
 }
 
-pub(super) fn discarded(file: &Record, now: Timestamp) -> Record {
-    let (state, retry_at) = (State::Discarding, Some(now));
+pub(super) fn discarded(file: &Record, due: Timestamp) -> Record {
+    let (state, retry_at) = (State::Discarding, Some(due));
     Record { holder: None, state, length: None, retry_at, ready_at: None, ..file.clone() }
 }
 
@@ -368,7 +373,7 @@ pub(super) fn after(file: &Record, done: &Done, now: Timestamp) -> (Option<Recor
         Done::Copied => {
             let generation = file.copy.clone().unwrap_or_else(|| file.generation.clone());
             let original = file.copy.as_ref().map(|_| file.generation.clone());
-            (Some(Record { generation, original, retry_at: Some(now), ..next }), None)
+            (Some(Record { generation, original, retry_at: Some(head_start(now)), ..next }), None)
         }
         Done::Retired => {
             let (state, ready_at) = (State::Recoverable, Some(now));
@@ -469,3 +474,6 @@ impl fmt::Display for Kept {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

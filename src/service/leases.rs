@@ -36,9 +36,13 @@ pub(super) fn monitor(
         });
     });
     let mut monitor = Monitor::default();
-    each_tick(&config, epoch, stop, |catalog, config| monitor.watch(catalog, config, stop));
+    let stop = || stop() || recoverer.is_finished();
+    each_tick(&config, epoch, &stop, |catalog, config| monitor.watch(catalog, config, &stop));
     has_ended.store(true, Ordering::Relaxed);
     sleep(LAST_ROUND, &|| recoverer.is_finished());
+    if recoverer.is_finished() {
+        recoverer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    }
 }
 
 fn each_tick(

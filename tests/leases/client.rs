@@ -19,6 +19,7 @@ on_both!(
 fn a_client_writes_alike_over_http_and_on_the_catalog(backend: Backend) {
     let mut world = World::with(backend, "soft_limit = '1s'");
     let (_service, url) = world.serve();
+    eventually("the first sweep is over", || world.catalog.last_success().unwrap().is_some());
     let clients = [Client::connect([url], TOKEN).unwrap(), Client::direct(&world.config).unwrap()];
     for (client, folder) in clients.iter().zip(["http", "direct"]) {
         let [a, b] = ["a", "b"].map(|name| world.target(folder).join(name));

@@ -11,6 +11,7 @@ use crate::world::{HARD, Running, SOFT, World, append, read};
 
 on_both!(
     the_single_steps_write_a_file,
+    recover_ends_one_holders_lease_or_all_that_have_expired,
     hold_publishes_only_what_succeeded,
     hold_renews_while_its_command_runs,
     a_writer_killed_after_a_checkpoint_is_resumed_with_exactly_those_bytes,
@@ -47,6 +48,21 @@ fn the_single_steps_write_a_file(backend: Backend) {
     assert_eq!(world.files(), ["onetwo"]);
     assert_eq!(world.json(&["lease", "list"])["files"], serde_json::json!([]));
     step("open --holder etl", Path::new("elsewhere")).exits(2).says("leases.roots");
+}
+
+fn recover_ends_one_holders_lease_or_all_that_have_expired(backend: Backend) {
+    let mut world = World::new(backend);
+    world.write("expired", "a", "a");
+    world.jump(HARD);
+    world.write("crashed", "b", "b");
+    world.write("alive", "c", "c");
+    world.manager().pin("crashed", &"orders".into(), lakesweep::retention::Version(1)).unwrap();
+    world.run(&["lease", "recover", "--holder", "crashed"]).exits(0).says("lake/b: ");
+    assert_eq!(world.files(), ["a", "c"]);
+    assert_eq!(world.sql().number("SELECT count(*) FROM lakesweep_pins"), 0);
+    world.run(&["lease", "recover", "--holder", "crashed"]).exits(1).says("has no lease");
+    world.run(&["lease", "recover"]).exits(0).says("lake/a: ");
+    assert_eq!(world.files(), ["c"]);
 }
 
 fn hold_publishes_only_what_succeeded(backend: Backend) {

@@ -146,6 +146,18 @@ fn a_recovery_paused_at_any_step_cannot_harm_the_successor(backend: Backend) {
 }
 
 #[test]
+fn a_step_that_the_monitor_finishes_first_still_succeeds() {
+    let mut world = World::new(Backend::Sqlite);
+    for (name, words) in [("a", "release --holder w"), ("b", "abort --holder w")] {
+        let file = world.write("w", name, "junk");
+        let mut paused = run_to(&world, words, &file, 0, true).unwrap();
+        assert_eq!((world.pass(9999).len(), world.pass(1).len()), (0, 1));
+        paused.by_ref().for_each(drop);
+        assert_eq!(paused.code, Some(0));
+    }
+}
+
+#[test]
 fn data_and_folder_are_synced_before_a_step_is_recorded() {
     let mut world = World::new(Backend::Sqlite);
     let file = world.write("w", "a", "data");

@@ -24,12 +24,12 @@ impl Renewals {
             while waiting.blocking_recv_many(&mut batch, MAX_TOGETHER) > 0 {
                 let config = config.borrow().clone();
                 let holders: Vec<_> = batch.iter().map(|(holder, _)| holder.as_str()).collect();
-                let answers =
-                    match connection.take().map_or_else(|| Catalog::open(&config.catalog), Ok) {
-                        Ok(catalog) => Manager::serving(connection.insert(catalog), &config)
-                            .renew_all(&holders),
-                        Err(error) => vec![Err(error.into()); holders.len()],
-                    };
+                let answers = match connection.take().map_or_else(|| connect(&config), Ok) {
+                    Ok(catalog) => {
+                        Manager::serving(connection.insert(catalog), &config).renew_all(&holders)
+                    }
+                    Err(error) => vec![Err(error); holders.len()],
+                };
                 for ((_, caller), answer) in batch.drain(..).zip(answers) {
                     // A caller that has hung up is renewed all the same.
                     let _ = caller.send(answer);
@@ -45,4 +45,10 @@ impl Renewals {
         self.0.try_send((holder, caller)).map_err(|_| busy())?;
         answer.await.map_err(|_| busy())?
     }
+}
+
+fn connect(config: &Config) -> Result<Catalog> {
+    let mut catalog = Catalog::open(&config.catalog)?;
+    catalog.skip_syncs()?;
+    Ok(catalog)
 }
