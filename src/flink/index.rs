@@ -1,6 +1,6 @@
 //! What to look for in state, and what has been found. Its size follows the tree's, never the state's.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::io::{self, Read};
@@ -45,6 +45,14 @@ struct Wanted {
     seen_in: OnceLock<Arc<str>>,
 }
 
+/// What one piece of state showed.
+pub(super) struct Searched {
+    pub len: u64,
+    pub tie: Tie,
+    /// The tree's writers that it names.
+    pub writers: BTreeSet<u128>,
+}
+
 pub(super) struct Index {
     /// The uuids of the tree's temporary files, and of the writers of all its files.
     wanted: HashMap<u128, Wanted, Fast>,
@@ -76,22 +84,21 @@ impl Index {
         self.wanted.get(&id)?.seen_in.get()
     }
 
-    /// Searches one piece of a snapshot. Returns its length, and how it is tied to the tree.
-    pub(super) fn search(
-        &self,
-        state: &mut dyn Read,
-        snapshot: &Arc<str>,
-    ) -> io::Result<(u64, Tie)> {
-        let (mut tie, mut paths) = (Tie::None, Vec::new());
+    /// Searches one piece of a snapshot.
+    pub(super) fn search(&self, state: &mut dyn Read, snapshot: &Arc<str>) -> io::Result<Searched> {
+        let (mut tie, mut paths, mut writers) = (Tie::None, Vec::new(), BTreeSet::new());
         let len = search(state, |mention| match mention {
             Mention::Whole(id, before) => {
-                tie = tie.max(self.mark(id, snapshot));
+                let marked = self.mark(id, snapshot);
+                if marked == Tie::Likely {
+                    writers.insert(id);
+                }
+                tie = tie.max(marked);
                 if tie < Tie::Proven
                     && let Some(reference) = before.reference()
                 {
-                    // If the writer's uuid were one of the tree's, it would have made a tie just now.
-                    let writer = (tie > Tie::None).then(|| uuid::last_in(reference.name)).flatten();
-                    if writer.is_some_and(|writer| self.wanted.contains_key(&writer)) {
+                    let writer = || uuid::last_in(reference.name);
+                    if !writers.is_empty() && writer().is_some_and(|id| writers.contains(&id)) {
                         tie = Tie::Proven;
                     } else if paths.len() < MAX_LOOKUPS {
                         paths.extend(reference.path.and_then(|path| self.below_root(path)));
@@ -105,7 +112,7 @@ impl Index {
         if tie < Tie::Proven && !paths.is_empty() {
             tie = if paths.iter().any(exists) { Tie::Proven } else { Tie::Likely };
         }
-        Ok((len, tie))
+        Ok(Searched { len, tie, writers })
     }
 
     /// A writer's uuid alone proves little: a job that only reads the tree holds it too.

@@ -26,6 +26,8 @@ pub(super) struct Contents {
     pub operators: BTreeSet<u128>,
     /// The operators whose state is tied to the tree.
     pub sinks: BTreeSet<u128>,
+    /// The writers of the tree's files that it names.
+    pub writers: BTreeSet<u128>,
     pub read_bytes: u64,
     pub skipped_bytes: u64,
 }
@@ -60,15 +62,19 @@ pub(super) fn checkpoint_number(folder: &str) -> Option<u64> {
     folder.strip_prefix("chk-")?.parse().ok()
 }
 
-/// Nothing unless some job is proven to write the tree.
-pub(super) fn pace(snapshots: &[Snapshot], retired: &[String]) -> Option<Pace> {
+/// Nothing unless some job is proven to write the tree. `at_work` are the writers with a sign of life.
+pub(super) fn pace(
+    snapshots: &[Snapshot],
+    retired: &[String],
+    at_work: &BTreeSet<u128>,
+) -> Option<Pace> {
     let mut writers = group(snapshots);
     writers.retain(|job| job.tie() > Tie::None);
     writers.iter().find(|job| job.tie() == Tie::Proven)?;
     let leader = writers.iter().max_by_key(|job| job.reached())?;
     let counts = |job: &&Job<'_>| {
         !retired.iter().any(|name| job.answers_to(name))
-            && !writers.iter().any(|other| other.supersedes(job))
+            && (job.is_alive(at_work) || !writers.iter().any(|other| other.supersedes(job)))
     };
     let slowest = writers.iter().filter(counts).min_by_key(|job| job.reached()).unwrap_or(leader);
     let is_shared = writers.iter().filter(|job| name(job.home) == name(slowest.home)).count() > 1;
@@ -140,6 +146,12 @@ impl<'a> Job<'a> {
         Some(self.snapshots().map(|snapshot| snapshot.completed).fold(folder, Ord::min))
     }
 
+    /// A job that has only stalled looks superseded once a second one with the same operators
+    /// overtakes it. Its writers give it away.
+    fn is_alive(&self, at_work: &BTreeSet<u128>) -> bool {
+        self.snapshots().any(|snapshot| !snapshot.contents.writers.is_disjoint(at_work))
+    }
+
     fn supersedes(&self, earlier: &Self) -> bool {
         let has =
             |sink| self.snapshots().any(|snapshot| snapshot.contents.operators.contains(sink));
@@ -177,3 +189,6 @@ fn id_prefix(savepoint: &Path) -> Option<&str> {
     let (prefix, _) = name(savepoint).strip_prefix("savepoint-")?.split_once('-')?;
     (prefix.len() == 6).then_some(prefix)
 }
+
+#[cfg(test)]
+mod tests;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::format::metadata::{self, Owner, StateFile, Visitor};
-use super::index::Index;
+use super::index::{Index, Searched};
 use super::jobs::{Contents, Tie};
 use crate::storage::walk::{Stop, walk};
 use crate::storage::{self, Handle, Stat};
@@ -94,9 +94,9 @@ impl Reader<'_> {
             }
         }
         for ((file, owner), result) in files.iter().zip(searched) {
-            let (len, tie) = result.map_err(|error| describe(name_of(file), &error))?;
-            found.contents.read_bytes += len;
-            found.tie(*owner, tie);
+            let searched = result.map_err(|error| describe(name_of(file), &error))?;
+            found.contents.read_bytes += searched.len;
+            found.add(*owner, searched);
         }
         Ok(found.contents)
     }
@@ -106,9 +106,9 @@ impl Reader<'_> {
         opened: io::Result<Box<dyn Read + Send>>,
         file: &StateFile,
         source: &Source<'_>,
-    ) -> io::Result<(u64, Tie)> {
-        let (len, tie) = self.index.search(&mut self.stoppable(opened?), &source.label)?;
-        if len < file.len { Err(ErrorKind::UnexpectedEof.into()) } else { Ok((len, tie)) }
+    ) -> io::Result<Searched> {
+        let searched = self.index.search(&mut self.stoppable(opened?), &source.label)?;
+        if searched.len < file.len { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(searched) }
     }
 
     /// Looks for files anywhere in the `state` folders. Their names are uuids.
@@ -159,7 +159,8 @@ struct Findings<'a> {
 }
 
 impl Findings<'_> {
-    fn tie(&mut self, owner: Owner, tie: Tie) {
+    fn add(&mut self, owner: Owner, Searched { tie, writers, .. }: Searched) {
+        self.contents.writers.extend(writers);
         self.contents.tie = self.contents.tie.max(tie);
         if let Owner::Operator(id) = owner
             && tie > Tie::None
@@ -175,7 +176,7 @@ impl Visitor for Findings<'_> {
     }
 
     fn inline(&mut self, owner: Owner, bytes: &mut dyn Read) -> io::Result<()> {
-        self.index.search(bytes, self.label).map(|(_, tie)| self.tie(owner, tie))
+        self.index.search(bytes, self.label).map(|searched| self.add(owner, searched))
     }
 
     fn file(&mut self, owner: Owner, file: StateFile) {

@@ -1,6 +1,6 @@
 //! Gathers the evidence on pipelines whose outputs overlap, and asks all of them about each file.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -69,7 +69,8 @@ pub(crate) struct Evidence {
     terms: Terms,
     index: Index,
     open: HashSet<u128, Fast>,
-    living_writers: HashSet<u128, Fast>,
+    /// The writers of the young or open files that no snapshot names.
+    at_work: BTreeSet<u128>,
 }
 
 /// What a run brings to a survey.
@@ -146,7 +147,6 @@ impl<'a> Survey<'a> {
         let stop = occasion.counting("reading blocks of state");
         Some(state::read(&pipeline.state, &index, &stop).map(|snapshots| {
             let Pipeline { min_age, stopped, ref retired, .. } = *pipeline;
-            let pace = jobs::pace(&snapshots, retired);
             let sum = |of: fn(&jobs::Contents) -> u64| {
                 snapshots.iter().map(|snapshot| of(&snapshot.contents)).fold(0, u64::saturating_add)
             };
@@ -154,15 +154,22 @@ impl<'a> Survey<'a> {
                 snapshots: snapshots.len() as u64,
                 read_bytes: sum(|contents| contents.read_bytes),
                 skipped_bytes: sum(|contents| contents.skipped_bytes),
-                terms: Terms { now: occasion.now, min_age, stopped, force: occasion.force, pace },
+                terms: Terms {
+                    now: occasion.now,
+                    min_age,
+                    stopped,
+                    force: occasion.force,
+                    pace: None,
+                },
                 index,
                 open: HashSet::default(),
-                living_writers: HashSet::default(),
+                at_work: BTreeSet::new(),
             };
             for (owner, tree) in self.trees() {
                 evidence
                     .look_for_life(tree, tree.files.iter().filter(|file| one.covers(owner, file)));
             }
+            evidence.terms.pace = jobs::pace(&snapshots, retired, &evidence.at_work);
             evidence
         }))
     }
@@ -245,8 +252,7 @@ impl Evidence {
         self.open.extend(tree.open_among(&old));
         let active =
             unnamed.iter().filter(|(file, name)| is_young(file) || self.open.contains(&name.id));
-        let writers = active.filter_map(|(_, name)| name.writer);
-        self.living_writers.extend(writers.filter(|&writer| self.index.seen_in(writer).is_none()));
+        self.at_work.extend(active.filter_map(|(_, name)| name.writer));
     }
 
     fn verdict(&self, name: Temporary, modified: Timestamp) -> Verdict {
@@ -254,9 +260,9 @@ impl Evidence {
             modified,
             named_by: self.index.seen_in(name.id),
             is_open: self.open.contains(&name.id),
-            has_living_writer: name
-                .writer
-                .is_some_and(|writer| self.living_writers.contains(&writer)),
+            has_living_writer: name.writer.is_some_and(|writer| {
+                self.at_work.contains(&writer) && self.index.seen_in(writer).is_none()
+            }),
         })
     }
 }

@@ -198,3 +198,6 @@ impl Display for Keep {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -127,3 +127,20 @@ fn a_stalled_job_that_names_only_files_awaiting_compaction_holds_files_back() {
     site.checkpoint(JOB_B, 7, 10 * DAY, format!("/elsewhere/{finished}").into());
     assert_eq!(site.reason(&site.temporary("out/p", 5 * DAY)), "job_behind");
 }
+
+#[test]
+fn a_stalled_job_that_still_writes_is_not_superseded() {
+    let (site, writer) = (Site::new(), uuid::Uuid::new_v4());
+    let named = site.temporary_of(writer, "out/p", 11 * DAY);
+    site.checkpoint(JOB_A, 5, 10 * DAY, Site::naming(&[&named]));
+    site.writes_here(JOB_B, 9, 0);
+    site.began(JOB_B, 9 * DAY);
+    let (of_another_bucket, current) =
+        (site.temporary("out/q", 5 * DAY), site.temporary_of(writer, "out/p", 0));
+    site.sweeps(&[]);
+    site.date(&current, 5 * DAY);
+    let idle = fs::File::options().append(true).open(site.path(&current)).unwrap();
+    site.sweeps(&[]);
+    drop(idle);
+    site.sweeps(&[&of_another_bucket, &current]);
+}
