@@ -40,7 +40,8 @@ impl<'a> Job<'a> {
         };
         let folder = format!("checkpoints/{}", self.id);
         let newest = self.scene.files(&folder).iter().filter_map(number).max().unwrap();
-        let restore = format!("execution.state-recovery.path={}/chk-{newest}", self.scene.url(&folder));
+        let restore =
+            format!("execution.state-recovery.path={}/chk-{newest}", self.scene.url(&folder));
         self.run(&[&[restore.as_str()], more].concat());
     }
 

@@ -87,7 +87,9 @@ def read(graph, _, config):
 
 
 def resume(graph, thread, config):
-    return graph.invoke(Command(resume="yes") if thread == "waiting" else {"said": ["more"]}, config)
+    return graph.invoke(
+        Command(resume="yes") if thread == "waiting" else {"said": ["more"]}, config
+    )
 
 
 def main(verb, database):
