@@ -114,8 +114,9 @@ fn state(bytes: usize) {
     let record = || {
         let (user, amount, day) = (fastrand::u32(..), fastrand::u16(..), fastrand::u8(10..29));
         let rest = r#""currency":"EUR","status":"paid","items":[{"sku":"A1","count":2}]"#;
-        format!(r#"{{"user":{user},"at":"2026-05-{day}T10:00:00Z","amount":{amount},{rest}}}"#)
-            .into_bytes()
+        let json =
+            format!(r#"{{"user":{user},"at":"2026-05-{day}T10:00:00Z","amount":{amount},{rest}}}"#);
+        [&(json.len() as u32).to_be_bytes(), json.as_bytes()].concat()
     };
     let writer = uuid();
     let pending =
