@@ -56,9 +56,12 @@ impl End {
 
 /// Leads whenever it may. Returns only when the service cannot go on; dropping it stops the work.
 pub(super) async fn lead(replica: &Arc<Replica>) -> Result<std::convert::Infallible, Error> {
+    let mut failed_in = None;
     loop {
         let seat = match &replica.election {
-            Some(election) => Some((election, first_in_the_queue(replica, election).await?)),
+            Some(election) => {
+                Some((election, first_in_the_queue(replica, election, failed_in).await?))
+            }
             None => None,
         };
         let gives_way = match begin(replica, seat.as_ref()).await? {
@@ -72,6 +75,7 @@ pub(super) async fn lead(replica: &Arc<Replica>) -> Result<std::convert::Infalli
             Ok(None) => false,
             Err(error) => {
                 replica.report(Source::Leadership, Some(format!("cannot begin to lead: {error}")));
+                failed_in = Some(replica.look().overview.leadership.epoch);
                 sleep(RETRY).await;
                 has_a_rival(replica)
             }
@@ -82,13 +86,20 @@ pub(super) async fn lead(replica: &Arc<Replica>) -> Result<std::convert::Infalli
     }
 }
 
-async fn first_in_the_queue(replica: &Replica, election: &Election) -> Result<Tenure, Error> {
+/// `failed_in` is the epoch that this replica last failed to raise. That problem lasts until one does.
+async fn first_in_the_queue(
+    replica: &Replica,
+    election: &Election,
+    failed_in: Option<Epoch>,
+) -> Result<Tenure, Error> {
     let mut rounds = election.standing();
     loop {
         if let Some(tenure) = rounds.borrow_and_update().tenure() {
             return Ok(tenure);
         }
-        replica.resolve(Source::Leadership);
+        if failed_in != Some(replica.look().overview.leadership.epoch) {
+            replica.resolve(Source::Leadership);
+        }
         rounds.changed().await.map_err(|_| Error::Crashed("the election"))?;
     }
 }

@@ -121,8 +121,8 @@ fn a_leader_paused_inside_a_sqlite_transaction_holds_the_others_up_until_it_is_k
         probe.try_run("BEGIN IMMEDIATE; ROLLBACK").is_err()
     });
     etcd.revoke(&old);
-    eventually("a standby says why it cannot lead", || {
-        standbys.iter().any(|standby| standby.process.log().contains("the catalog is busy"))
+    eventually("every standby says why it cannot lead", || {
+        standbys.iter().all(|standby| standby.get("/readyz").1.contains("the catalog is busy"))
     });
     assert!(!standbys.iter().any(Replica::leads));
     // As systemd's watchdog does.
