@@ -49,7 +49,8 @@ impl Members {
         };
         Ok(Self {
             members: config.etcd.iter().map(member).collect::<Result<_, _>>()?,
-            patience: (config.lease_ttl / 3).clamp(Duration::from_secs(2), Duration::from_secs(5)),
+            // A call is lost when etcd's own leader fails, so a lease must leave time for more tries.
+            patience: (config.lease_ttl / 5).clamp(Duration::from_secs(2), Duration::from_secs(5)),
         })
     }
 

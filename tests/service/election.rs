@@ -108,7 +108,9 @@ fn a_frozen_or_dead_member_costs_the_leader_nothing() {
     }
     etcd.members.remove(0);
     lake.configure(&etcd.section());
-    lake.run(&["check"]).exits(1).says(&etcd.urls[0]).says("leads the election");
+    eventually("`check` tells the dead member from the others", || {
+        lake.run(&["check"]).exits(1).stdout.matches("leads the election").count() == 2
+    });
     assert_eq!(replicas[leader].status()["epoch"], 1);
     let old = replicas.remove(leader);
     old.process.signal(Signal::TERM);
