@@ -95,8 +95,7 @@ fn race(name: &str, original: &Original<'_>, rounds: usize, peers: &[Peer]) {
     let (ours, wal) = &ours[rounds / 2];
     let report: Value = serde_json::from_slice(&ours.output.stdout).unwrap();
     let measure = |name: &str| report["passes"][0]["measures"][name].as_f64();
-    let mean =
-        measure("transactions_ms").zip(measure("transactions")).map(|(ms, count)| ms / count);
+    let mean = measure("write_lock_ms").zip(measure("transactions")).map(|(ms, count)| ms / count);
     let millis = |ms: Option<f64>| ms.map_or("-".into(), |ms| format!("{ms:.0} ms"));
     let mut cells = vec![
         name.into(),

@@ -116,18 +116,21 @@ impl Catalog {
     }
 
     /// [`Self::write`] for one of many transactions in a row, after which other writers get their turn.
+    /// Also returns how long it held them up. A power cut may undo it.
     pub(crate) fn write_in_turn<T>(
         &mut self,
         work: impl FnOnce(&mut Db) -> Result<T>,
-    ) -> Result<T> {
+    ) -> Result<(T, Duration)> {
         let mut locked = Instant::now();
-        let value = self.write(|db| {
+        self.db.relax(true)?;
+        let written = self.write(|db| {
             locked = Instant::now();
             work(db)
-        })?;
-        // The work is committed, so a checkpoint that fails must not look like its failure.
-        let _ = self.make_room(locked.elapsed());
-        Ok(value)
+        });
+        let held = locked.elapsed();
+        // A failure from here on must not look like that of work which is committed.
+        let _ = self.db.relax(false).and_then(|()| self.make_room(held));
+        Ok((written?, held))
     }
 
     /// Lets other writers in, between transactions of a long job. The last one took `held`.

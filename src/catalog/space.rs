@@ -1,11 +1,9 @@
 //! The space that deleted rows leave in a SQLite catalog, and giving it back.
 
-use std::time::Instant;
-
 use serde::Serialize;
 
 use super::db::{Db, Dialect};
-use super::{Catalog, Error, Result};
+use super::{Catalog, Result};
 
 /// What one step of compaction gives back, which takes well under a sweep's transaction.
 const STEP_BYTES: u64 = 2 << 20;
@@ -45,13 +43,11 @@ impl Catalog {
         if !self.can_compact()? || pragma(&mut self.db, "freelist_count")? == 0 {
             return Ok(0);
         }
-        let start = Instant::now();
-        let returned = self.write(|db| {
+        let (returned, _) = self.write_in_turn(|db| {
             let (page, before) = (pragma(db, "page_size")?, pragma(db, "page_count")?);
             db.each(&format!("PRAGMA incremental_vacuum({})", STEP_BYTES / page), &[], |_| Ok(()))?;
-            Ok::<_, Error>(page * (before - pragma(db, "page_count")?))
+            Ok(page * (before - pragma(db, "page_count")?))
         })?;
-        self.make_room(start.elapsed())?;
         Ok(returned)
     }
 }

@@ -58,8 +58,15 @@ trait Driver: Send {
     fn hold_run(&mut self, run: RunId) -> Result<()>;
     fn release_run(&mut self);
     fn run_is_held(&mut self, run: RunId) -> Result<bool>;
-    /// Lets other writers in after a transaction that took this long.
-    fn make_room(&mut self, held: Duration) -> Result<()>;
+    /// Says whether the next commits need not be synced one by one.
+    fn relax(&mut self, _relaxed: bool) -> Result<()> {
+        Ok(())
+    }
+    /// Lets other writers in after a transaction that took this long. A server queues those who wait
+    /// for a lock, so they need no gap.
+    fn make_room(&mut self, _held: Duration) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) struct Db {
@@ -192,6 +199,10 @@ impl Db {
 
     pub(super) fn run_is_held(&mut self, run: RunId) -> Result<bool> {
         self.driver.run_is_held(run)
+    }
+
+    pub(super) fn relax(&mut self, relaxed: bool) -> Result<()> {
+        self.driver.relax(relaxed)
     }
 
     pub(super) fn make_room(&mut self, held: Duration) -> Result<()> {

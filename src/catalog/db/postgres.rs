@@ -229,11 +229,6 @@ impl Driver for Postgres {
         );
         Ok(self.execute(&sql, &[&[lock_key(run).into()]])?[0] > 0)
     }
-
-    /// PostgreSQL queues those who wait for a lock, so they need no gap.
-    fn make_room(&mut self, _: Duration) -> Result<()> {
-        Ok(())
-    }
 }
 
 type Converted<T> = Result<T, Box<dyn StdError + Sync + Send>>;

@@ -1,11 +1,12 @@
 //! The SQLite driver.
 
 mod file;
+mod turns;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{CachedStatement, Connection, ErrorCode, ToSql};
@@ -13,11 +14,14 @@ use rusqlite::{CachedStatement, Connection, ErrorCode, ToSql};
 use super::{Access, Driver, Row, Value, Visit};
 use crate::catalog::{Error, Result};
 use crate::report::RunId;
+use turns::Turns;
 
 const BUSY_POLL: Duration = Duration::from_micros(500);
 const BUSY_POLLS: i32 = 10_000;
 
 pub(super) struct Sqlite {
+    /// It ends first, so that the connection is the last to close and removes the log.
+    turns: Turns,
     connection: Connection,
     run_lock: Option<file::RunLock>,
     /// For each statement, the index of each parameter's value. SQLite numbers `$2` by where it first
@@ -43,7 +47,7 @@ impl Sqlite {
         }))?;
         connection.set_prepared_statement_cache_capacity(128);
         connection.execute_batch("PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY")?;
-        Ok(Self { connection, run_lock, orders: HashMap::new() })
+        Ok(Self { turns: Turns::new(), connection, run_lock, orders: HashMap::new() })
     }
 
     fn prepare(&mut self, sql: &str) -> Result<(CachedStatement<'_>, &[usize])> {
@@ -121,14 +125,12 @@ impl Driver for Sqlite {
         self.run_lock.as_ref().map_or(Ok(false), file::RunLock::is_held)
     }
 
-    /// A client that SQLite's own busy handler has kept waiting for a time sleeps at most two thirds
-    /// as long again before its next try, so a gap of that length lets it in. The checkpoint, which
-    /// does not block writers, is done in the gap.
+    fn relax(&mut self, relaxed: bool) -> Result<()> {
+        Turns::relax(&self.connection, relaxed)
+    }
+
     fn make_room(&mut self, held: Duration) -> Result<()> {
-        let start = Instant::now();
-        self.script("PRAGMA wal_checkpoint(PASSIVE)")?;
-        sleep((held * 2 / 3).min(Duration::from_millis(100)).saturating_sub(start.elapsed()));
-        Ok(())
+        self.turns.make_room(&self.connection, held)
     }
 }
 

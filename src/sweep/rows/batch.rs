@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::pace::Pace;
 use super::survey::{Court, Dataset};
 use super::{Item, Turn};
 use crate::catalog::db::Db;
@@ -10,8 +11,6 @@ use crate::catalog::{self};
 use crate::report::{Action, Amount, Outcome, RunId};
 use crate::retention::{Evidence, Lot, Verdict};
 
-/// How long a transaction should keep other writers waiting.
-pub(super) const TARGET: Duration = Duration::from_millis(25);
 /// The clock is read this many times in a transaction, in case its rows are heavier than the last one's.
 const STRIDES: u64 = 4;
 
@@ -64,8 +63,7 @@ pub(super) struct Receipt {
     pub cascades: Vec<Action>,
     /// The run's count of actions, once this transaction has committed.
     pub tally: u64,
-    /// How many rows the next transaction can take.
-    pub pace: u64,
+    pub recheck: Duration,
 }
 
 pub(super) struct Batch<'a> {
@@ -74,8 +72,7 @@ pub(super) struct Batch<'a> {
     pub run: RunId,
     pub place: &'a str,
     pub jobs: &'a [Job<'a>],
-    /// How many rows fit in the time.
-    pub budget: u64,
+    pub pace: Pace,
 }
 
 impl Batch<'_> {
@@ -100,16 +97,10 @@ impl Batch<'_> {
         let objections = jobs.iter().zip(&evidence).map(|(job, e)| e.objection(job.lot.versions));
         let objections: Vec<_> = objections.collect();
 
-        // A slow `keep` would leave no time for deleting, and the sweep would never end.
         let recheck = start.elapsed();
-        let allowed = TARGET.max(recheck * 2);
-        let (fates, cascades) = self.delete(db, &objections, start + allowed)?;
+        let (fates, cascades) = self.delete(db, &objections, start + self.pace.allowed(recheck))?;
         let tally = self.record(db, &fates, &evidence, &cascades)?;
-
-        let rows = jobs.iter().zip(&fates).map(|(job, _)| job.rows_left().min(self.budget));
-        let speed = (allowed - recheck).div_duration_f64(start.elapsed() - recheck);
-        let pace = (rows.sum::<u64>() as f64 * speed) as u64;
-        Ok(Receipt { fates, cascades, tally, pace })
+        Ok(Receipt { fates, cascades, tally, recheck })
     }
 
     fn delete(
@@ -126,7 +117,7 @@ impl Batch<'_> {
                 continue;
             }
             let cleared = objections.iter().take_while(|objection| objection.is_none()).count();
-            let stride = &jobs[..fitting(&jobs[..cleared], self.budget / STRIDES)];
+            let stride = &jobs[..fitting(&jobs[..cleared], self.pace.rows / STRIDES)];
             fates.extend(self.delete_stride(db, stride, &mut cascades)?);
         }
         Ok((fates, cascades))
@@ -141,8 +132,8 @@ impl Batch<'_> {
         let scope = self.scope;
         let slices: Vec<_> = jobs.iter().map(|job| job.dataset.slice(job.lot)).collect();
         let deleted = match jobs {
-            [job] if job.rows_left() > self.budget && scope.allows_pieces() => {
-                match scope.delete_piece(db, slices[0], job.spent, self.budget)? {
+            [job] if job.rows_left() > self.pace.rows && scope.allows_pieces() => {
+                match scope.delete_piece(db, slices[0], job.spent, self.pace.rows)? {
                     (deleted, true) => vec![deleted],
                     (deleted, false) => return Ok(vec![Fate::Begun(deleted)]),
                 }

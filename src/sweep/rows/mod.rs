@@ -2,6 +2,7 @@
 
 mod batch;
 mod inquiry;
+mod pace;
 mod remove;
 mod survey;
 mod validate;

@@ -6,17 +6,15 @@ use backon::{BlockingRetryable, ExponentialBuilder};
 
 use super::Turn;
 use super::batch::{self, Batch, Fate, Job, Receipt};
+use super::pace::Pace;
 use super::survey::{Court, Survey};
-use crate::catalog::Error;
 use crate::catalog::rows::{self, Scope};
+use crate::catalog::{Catalog, Error};
 use crate::report::{Amount, Outcome, Pass};
 use crate::sweep::{Halt, Run};
 
 /// More lots than this that cannot be deleted end the pass.
 const MAX_FAILURES: u32 = 100;
-/// The rows of the first transaction. Each later one takes at most `GROWTH` times as many as the last.
-const FIRST_BUDGET: u64 = 512;
-const GROWTH: u64 = 4;
 /// Lots in one transaction, each of which may take a lock.
 const MAX_JOBS: usize = 4096;
 /// How long the first and the last attempt wait for a writer's lock on PostgreSQL. Others queue behind
@@ -37,7 +35,7 @@ pub(super) fn remove(
     let (court, place) = (Court::new(run, scope), pass.place.clone());
     let Some(id) = run.id() else { return Ok(()) };
 
-    let (mut next, mut budget, mut failures) = (0, FIRST_BUDGET, 0);
+    let (mut next, mut pace, mut failures) = (0, Pace::FIRST, 0);
     // After a batch fails, the jobs before this index go one at a time, to find the one at fault.
     let mut suspects = 0;
     let mut logged = Instant::now();
@@ -51,17 +49,22 @@ pub(super) fn remove(
         }
 
         let most = if next < suspects { 1 } else { MAX_JOBS.min(jobs.len() - next) };
-        let taken = &jobs[next..next + batch::fitting(&jobs[next..next + most], budget)];
-        let batch = Batch { scope, court: &court, run: id, place: &place, jobs: taken, budget };
-        match commit(run, pass, &batch) {
-            Ok(receipt) => {
+        let taken = &jobs[next..next + batch::fitting(&jobs[next..next + most], pace.rows)];
+        let batch = Batch { scope, court: &court, run: id, place: &place, jobs: taken, pace };
+        match commit(run, &batch) {
+            Ok((receipt, held)) => {
+                let mut rows = 0;
                 for (job, &fate) in jobs[next..].iter_mut().zip(&receipt.fates) {
-                    next += usize::from(account(pass, scope, job, fate, budget));
+                    rows += job.rows_left().min(pace.rows);
+                    next += usize::from(account(pass, scope, job, fate, pace.rows));
                 }
                 for action in &receipt.cascades {
                     pass.record(Outcome::Deleted, &Turn::Cascade, &action.item, action.amount);
                 }
-                budget = receipt.pace.clamp(1, budget * GROWTH);
+                pace = pace.after(rows, receipt.recheck, held);
+                pass.measure("transactions", 1);
+                pass.measure("write_lock_ms", held.as_millis() as u64);
+                pass.peak("longest_transaction_ms", held.as_millis() as u64);
             }
             Err(error) if !is_confined(&error, scope) => return Err(error.into()),
             Err(_) if taken.len() > 1 => suspects = next + taken.len(),
@@ -91,10 +94,10 @@ fn is_confined(error: &Error, scope: &Scope) -> bool {
 }
 
 /// Commits a batch, with retries. A batch of several gives up early where splitting it may help.
-fn commit(run: &mut Run<'_>, pass: &mut Pass, batch: &Batch<'_>) -> Result<Receipt, Error> {
+fn commit(run: &mut Run<'_>, batch: &Batch<'_>) -> Result<(Receipt, Duration), Error> {
     let mut patience = PATIENCE[0];
     let mut unconfirmed: Option<Receipt> = None;
-    let mut attempt = |catalog: &mut crate::catalog::Catalog| {
+    let mut attempt = |catalog: &mut Catalog| {
         catalog.write_in_turn(|db| {
             // The connection was lost at the commit, which may have gone through all the same.
             if let Some(receipt) = &unconfirmed
@@ -104,12 +107,7 @@ fn commit(run: &mut Run<'_>, pass: &mut Pass, batch: &Batch<'_>) -> Result<Recei
             }
             let this_time = patience;
             (unconfirmed, patience) = (None, PATIENCE[1].min(patience * 2));
-            let start = Instant::now();
             let receipt = batch.apply(db, this_time)?;
-            pass.measure("transactions", 1);
-            let took = start.elapsed().as_millis() as u64;
-            pass.measure("transactions_ms", took);
-            pass.peak("longest_transaction_ms", took);
             unconfirmed = Some(receipt.clone()).filter(|r| r.fates.iter().any(|f| f.deleted() > 0));
             Ok(receipt)
         })

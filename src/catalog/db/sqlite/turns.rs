@@ -1,0 +1,108 @@
+//! What happens between the transactions of a long job: checkpoints, and room for other writers.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+
+use super::file;
+use crate::catalog::Result;
+use crate::catalog::db::Access;
+
+const CHECKPOINT: &str = "PRAGMA wal_checkpoint(PASSIVE)";
+/// The log starts over only if a checkpoint has caught up, so one is waited for once it has this many pages.
+const MAX_LOG_PAGES: i64 = 12_000;
+const MAX_GAP: Duration = Duration::from_millis(100);
+
+/// How many connections this process has, each with its `Turns`.
+static CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) struct Turns {
+    /// A checkpoint that runs beside the next transactions.
+    behind: Option<JoinHandle<()>>,
+}
+
+impl Turns {
+    pub fn new() -> Self {
+        CONNECTIONS.fetch_add(1, Ordering::Relaxed);
+        Self { behind: None }
+    }
+
+    /// In WAL mode, a power cut can only lose a commit that was not synced, and lose it whole. The work
+    /// is then done again, so a long job syncs at its checkpoints instead.
+    pub fn relax(connection: &Connection, relaxed: bool) -> Result<()> {
+        Ok(connection.execute_batch(match relaxed && is_wal(connection)? {
+            true => "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0",
+            false => "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 1000",
+        })?)
+    }
+
+    /// A client that SQLite's own busy handler has kept waiting for a time sleeps at most two thirds
+    /// as long again before its next try, so a gap of that length lets it in. The checkpoint, which
+    /// does not block writers, is done in the gap. With no other client there is no need for one.
+    pub fn make_room(&mut self, connection: &Connection, held: Duration) -> Result<()> {
+        let start = Instant::now();
+        let path = Path::new(connection.path().unwrap_or_default());
+        // In WAL mode, a client holds a lock on the file for as long as it is connected.
+        let is_alone = CONNECTIONS.load(Ordering::Relaxed) == 1
+            && is_wal(connection)?
+            && is_locked_elsewhere(path) == Some(false);
+        let pages = || connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get(1));
+        if is_alone && pages().is_ok_and(|pages: i64| pages < MAX_LOG_PAGES) {
+            self.checkpoint_behind(path);
+        } else {
+            self.wait();
+            connection.execute_batch(CHECKPOINT)?;
+        }
+        if !is_alone {
+            thread::sleep(MAX_GAP.min(held * 2 / 3).saturating_sub(start.elapsed()));
+        }
+        Ok(())
+    }
+
+    fn checkpoint_behind(&mut self, path: &Path) {
+        if self.behind.as_ref().is_none_or(JoinHandle::is_finished) {
+            let path = path.to_owned();
+            // If this fails, so does the next checkpoint that is waited for.
+            let checkpoint =
+                move || drop(file::open(&path, Access::Write).map(|c| c.execute_batch(CHECKPOINT)));
+            self.behind = thread::Builder::new().spawn(checkpoint).ok();
+        }
+    }
+
+    fn wait(&mut self) {
+        self.behind.take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Turns {
+    fn drop(&mut self) {
+        self.wait();
+        CONNECTIONS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+fn is_wal(connection: &Connection) -> Result<bool> {
+    Ok(connection.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? == "wal")
+}
+
+/// Whether another process has a lock on the file, if that can be told.
+fn is_locked_elsewhere(path: &Path) -> Option<bool> {
+    // These are never closed: that would drop every lock that SQLite holds on the file in this process.
+    static FILES: Mutex<BTreeMap<(u64, u64), &File>> = Mutex::new(BTreeMap::new());
+    let found = path.metadata().ok()?;
+    let mut files = FILES.lock().unwrap_or_else(PoisonError::into_inner);
+    let file = match files.get(&(found.dev(), found.ino())) {
+        Some(&file) => file,
+        None => &*Box::leak(Box::new(File::open(path).ok()?)),
+    };
+    files.insert((found.dev(), found.ino()), file);
+    fcntl_getlk(file, &Flock::from(FlockType::WriteLock)).ok().map(|holder| holder.is_some())
+}
