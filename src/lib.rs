@@ -13,7 +13,7 @@ mod cluster;
 
 pub mod sweep;
 
-pub mod flink;
+mod flink;
 
 pub mod lease;
 

@@ -1,6 +1,6 @@
 //! Which of a Flink sink's temporary files are orphans, going by the job's own checkpoints.
 //!
-//! [`survey`] lists an output tree and reads its state; [`verdict`] and `jobs` are the rules.
+//! `survey` lists an output tree and reads its state; `verdict` and `jobs` are the rules.
 
 mod format;
 mod index;
