@@ -210,7 +210,7 @@ fn record(row: Row<'_>) -> Result<RunRecord> {
 
 /// Lists and counts actions. In the transaction that deletes rows, it is true even of a killed run.
 /// Returns how many actions the run has now.
-pub(super) fn log(db: &mut Db, run: RunId, actions: &[Action]) -> Result<u64> {
+pub(crate) fn log(db: &mut Db, run: RunId, actions: &[Action]) -> Result<u64> {
     let sum = |outcomes: &[Outcome]| -> u64 {
         actions.iter().filter(|a| outcomes.contains(&a.outcome)).map(|a| a.amount.count).sum()
     };

@@ -17,6 +17,7 @@ pub use error::Error;
 pub(crate) use error::Result;
 pub use fence::{Epoch, Leadership};
 pub(crate) use history::MAX_ACTIONS_OF_A_RUN;
+pub(crate) use history::log;
 pub use history::{Due, RunRecord};
 pub use space::Space;
 

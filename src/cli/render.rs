@@ -84,7 +84,11 @@ fn changes(passes: &[Pass], plan: bool) -> String {
             (total.count > 0).then(|| format!("{} {sum}", verb(outcome, plan)))
         });
     let parts: Vec<_> = parts.collect();
-    if parts.is_empty() { "nothing to remove".into() } else { parts.join(", ") }
+    match (parts.is_empty(), Status::after(passes)) {
+        (true, Status::Done) => "nothing to remove".into(),
+        (true, _) => format!("nothing {} removed", if plan { "would be" } else { "was" }),
+        (false, _) => parts.join(", "),
+    }
 }
 
 fn passes(passes: &[Pass], plan: bool, verbose: bool) -> String {

@@ -333,3 +333,14 @@ fn the_alarm_goes_off_past_the_share_or_with_no_list_at_all() {
         [false, true, false, true]
     );
 }
+
+#[test]
+fn a_lots_room_reaches_to_the_nearest_versions_that_are_held() {
+    let mut case = Case::new(Basis::Unlisted, &[]);
+    case.sightings = vec![Sighting { versions: span(0, 99), at: Some(at(0)) }];
+    case.history.pins = vec![Version(5), Version(40)];
+    let lots = case.sort([1, 5, 10, 20, 40, 50].map(|version| (version, 1000))).lots;
+    let rooms: Vec<_> =
+        lots.iter().filter(|lot| lot.verdict.sweeps()).map(|lot| lot.room).collect();
+    assert_eq!(rooms, [span(i64::MIN, 4), span(6, 39), span(6, 39), span(41, i64::MAX)]);
+}

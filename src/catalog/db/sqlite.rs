@@ -110,7 +110,7 @@ impl Driver for Sqlite {
     }
 
     fn columns(&mut self, sql: &str) -> Result<Vec<String>> {
-        Ok(self.connection.prepare(sql)?.column_names().into_iter().map(Into::into).collect())
+        Ok(self.connection.prepare(sql)?.column_names().map(Into::into).collect())
     }
 
     fn hold_run(&mut self, _: RunId) -> Result<()> {

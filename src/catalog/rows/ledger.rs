@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use super::evidence::bounds;
 use super::{Scope, Slice};
 use crate::catalog::db::{Db, Row, Value, params};
-use crate::catalog::{self, Result, damaged, history};
-use crate::report::{Action, RunId};
+use crate::catalog::{self, Result, damaged};
+use crate::report::RunId;
 use crate::retention::{DatasetId, Evidence, Lot, Sighting, Versions, widen};
 
 fn versions(row: Row<'_>) -> Result<Versions> {
@@ -80,11 +80,6 @@ impl Scope {
         // Each lot shortens a run that goes on past it, until one lot holds all that is left.
         db.execute_many(&rest, &sets)?;
         db.execute_many(&whole, &sets).map(drop)
-    }
-
-    /// Adds to the run's list and counts, in the transaction that did it. Returns [`tally_of_run`].
-    pub fn log(&self, db: &mut Db, run: RunId, actions: &[Action]) -> Result<u64> {
-        history::log(db, run, actions)
     }
 }
 

@@ -1,30 +1,30 @@
 //! The tables that the sweep deletes from, and the evidence about their rows.
 
+mod deletion;
 mod evidence;
 mod inspect;
 mod keep;
 mod key;
 mod ledger;
+mod paging;
 mod references;
 mod table;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 pub(crate) use key::Owner;
 pub(crate) use ledger::{mark_swept, tally_of_run};
-pub(crate) use references::Cascaded;
 pub(crate) use table::{Slice, Tick};
 
-use super::datasets::{self, Part};
+use super::datasets::Part;
 use super::db::{Db, Dialect, Value};
 use super::{Catalog, Result};
 use crate::config::RetentionConfig;
-use crate::retention::{DatasetId, History, RetainRanges, Retained, Version, Versions};
+use crate::retention::{DatasetId, History, RetainRanges, Retained, Version};
 use crate::time::Timestamp;
 use keep::Keep;
 use references::References;
-use table::{PAGE, Table};
+use table::Table;
 
 /// Tables whose rows share their verdicts: the two built-in ones, or one of the user's.
 pub(crate) struct Scope {
@@ -145,11 +145,6 @@ impl Scope {
         folded.unwrap_or_else(|| owner.id.clone())
     }
 
-    /// Whether a dataset has rows.
-    pub fn stores(&self, db: &mut Db, owner: &Owner) -> Result<bool> {
-        Ok(self.pages(db, &[Slice { owner, versions: Versions::ALL }])?[0].found_any())
-    }
-
     /// Every dataset that has rows, at the cost of about one seek each. Afterwards a table without an
     /// index knows only the rows that are not retained, and all those of `subject`.
     pub fn stored(
@@ -185,60 +180,6 @@ impl Scope {
         self.tables.iter().try_for_each(|table| table.scan(db, tick, |o, v, _| visit(o, v)))
     }
 
-    /// Visits the stored versions of each slice in rising pages, each with the history that bears on
-    /// it. A page of `None` says that the slice holds a version that is not an integer.
-    pub fn versions(
-        &self,
-        db: &mut Db,
-        slices: &[Slice<'_>],
-        mut visit: impl FnMut(usize, Option<&[Tally]>, &History),
-    ) -> Result<()> {
-        let pages = self.pages(db, slices)?;
-        let found = pages.iter().enumerate().filter(|(_, page)| page.found_any());
-        let (indexes, covered): (Vec<_>, Vec<_>) = found
-            .map(|(index, page)| (index, Slice { versions: page.covers, ..slices[index] }))
-            .unzip();
-        for (index, history) in indexes.into_iter().zip(self.histories(db, &covered)?) {
-            let (Slice { owner, versions }, page) = (slices[index], &pages[index]);
-            visit(index, page.tallies.as_deref(), &history);
-            let mut done = page.covers.last;
-            while let Some(rest) = done.next().and_then(|next| Versions::new(next, versions.last)) {
-                let page = self.pages(db, &[Slice { owner, versions: rest }])?.remove(0);
-                let history = self.histories(db, &[Slice { owner, versions: page.covers }])?;
-                visit(index, page.tallies.as_deref(), &history[0]);
-                done = page.covers.last;
-            }
-        }
-        Ok(())
-    }
-
-    /// The first page of each slice, summed over the tables.
-    fn pages(&self, db: &mut Db, slices: &[Slice<'_>]) -> Result<Vec<Page>> {
-        let blank = |slice: &Slice<'_>| Page { tallies: Some(Vec::new()), covers: slice.versions };
-        let mut pages: Vec<_> = slices.iter().map(blank).collect();
-        for table in &self.tables {
-            for (page, found) in pages.iter_mut().zip(table.tallies(db, slices)?) {
-                page.tallies = page.tallies.take().zip(found).map(|(mut tallies, found)| {
-                    if let Some(&(last, _)) = found.get(PAGE - 1) {
-                        page.covers.last = page.covers.last.min(last);
-                    }
-                    tallies.extend(found);
-                    tallies
-                });
-            }
-        }
-        for Page { tallies, covers } in &mut pages {
-            let Some(tallies) = tallies else { continue };
-            tallies.retain(|&(version, _)| covers.contains(version));
-            tallies.sort();
-            tallies.dedup_by(|next, kept| {
-                kept.1 += if next.0 == kept.0 { next.1 } else { 0 };
-                next.0 == kept.0
-            });
-        }
-        Ok(pages)
-    }
-
     /// What the catalog remembers of each slice.
     pub fn histories(&self, db: &mut Db, slices: &[Slice<'_>]) -> Result<Vec<History>> {
         match self.initialised && !slices.is_empty() {
@@ -250,101 +191,6 @@ impl Scope {
     /// How many of these datasets were dropped.
     pub fn dropped(&self, db: &mut Db, owners: &[&Owner]) -> Result<usize> {
         if self.is_built_in() { evidence::dropped(db, &ids(owners)) } else { Ok(0) }
-    }
-
-    /// Waits for writers that could change what these datasets retain, and holds off the next ones
-    /// until the transaction ends. On SQLite the transaction alone does that.
-    pub fn lock(&self, db: &mut Db, owners: &[&Owner], patience: Duration) -> Result<()> {
-        if self.dialect == Dialect::Sqlite {
-            return Ok(());
-        }
-        db.script(&format!("SET LOCAL lock_timeout = {}", patience.as_millis()))?;
-        let Some(own) = &self.own else { return datasets::lock(db, &ids(owners)) };
-        let read = own.keep.reads.iter().chain(own.references.reads());
-        let tables: Vec<_> = read.map(String::as_str).chain(["lakesweep_pins"]).collect();
-        db.script(&format!("LOCK TABLE {} IN SHARE MODE", tables.join(", ")))
-    }
-
-    /// Whether a lock that one dataset waits for leaves the others free.
-    pub fn locks_by_dataset(&self) -> bool {
-        self.dialect == Dialect::Postgres && self.is_built_in()
-    }
-
-    /// Deletes whole slices, and says how many rows of each.
-    pub fn delete(&self, db: &mut Db, slices: &[Slice<'_>]) -> Result<Vec<u64>> {
-        let mut deleted = vec![0; slices.len()];
-        for table in &self.tables {
-            // Where rows point at others of their own table, each round frees the next.
-            let chained = self.own.as_ref().is_some_and(|own| own.references.chained);
-            loop {
-                let round = table.delete(db, slices)?;
-                deleted.iter_mut().zip(&round).for_each(|(sum, rows)| *sum += rows);
-                if !chained || round.iter().all(|&rows| rows == 0) {
-                    break;
-                }
-            }
-        }
-        Ok(deleted)
-    }
-
-    /// Whether [`Self::delete_piece`] may be used. A cascade is checked for a whole slice at once.
-    pub fn allows_pieces(&self) -> bool {
-        self.own.as_ref().is_none_or(|own| own.references.is_simple())
-    }
-
-    /// Deletes up to `limit` rows of a slice, of which earlier pieces were allowed `spent`.
-    /// Returns how many, and whether that was the last piece.
-    pub fn delete_piece(
-        &self,
-        db: &mut Db,
-        slice: Slice<'_>,
-        spent: u64,
-        limit: u64,
-    ) -> Result<(u64, bool)> {
-        let mut deleted = 0;
-        for table in &self.tables {
-            let (rows, finished) = table.delete_piece(db, slice, spent, limit - deleted)?;
-            deleted += rows;
-            if !finished {
-                return Ok((deleted, false));
-            }
-        }
-        Ok((deleted, true))
-    }
-
-    /// Runs `delete`, and says what it took along in other tables. It fails if those rows are retained.
-    pub fn with_cascades<T>(
-        &self,
-        db: &mut Db,
-        slices: &[Slice<'_>],
-        delete: impl FnOnce(&mut Db) -> Result<T>,
-    ) -> Result<(T, Vec<Cascaded>)> {
-        match &self.own {
-            Some(own) => own.references.with_cascades(db, &self.tables[0], slices, delete),
-            None => Ok((delete(db)?, Vec::new())),
-        }
-    }
-
-    /// How many rows of each slice a foreign key holds. A plan leaves out the keys of tables that are
-    /// swept before this one, since it has not deleted their rows.
-    pub fn referenced(&self, db: &mut Db, slices: &[Slice<'_>], plan: bool) -> Result<Vec<u64>> {
-        match self.own.as_ref().and_then(|own| own.references.unreferenced(plan)) {
-            Some(free) => self.tables[0].count(db, slices, &format!("NOT ({free})")),
-            None => Ok(vec![0; slices.len()]),
-        }
-    }
-}
-
-struct Page {
-    /// `None` if a version is not an integer.
-    tallies: Option<Vec<Tally>>,
-    /// The part of the slice that the page accounts for.
-    covers: Versions,
-}
-
-impl Page {
-    fn found_any(&self) -> bool {
-        self.tallies.as_ref().is_none_or(|tallies| !tallies.is_empty())
     }
 }
 

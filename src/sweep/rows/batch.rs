@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use super::pace::Pace;
 use super::survey::{Court, Dataset};
 use super::{Item, Turn};
+use crate::catalog;
 use crate::catalog::db::Db;
 use crate::catalog::rows::{self, Scope};
-use crate::catalog::{self};
 use crate::report::{Action, Amount, Outcome, RunId};
 use crate::retention::{Evidence, Lot, Verdict};
 
@@ -182,7 +182,7 @@ impl Batch<'_> {
             rows::mark_swept(db, &swept)?;
         }
         self.scope.forget(db, &gone)?;
-        self.scope.log(db, self.run, &actions)
+        catalog::log(db, self.run, &actions)
     }
 }
 

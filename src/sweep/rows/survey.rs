@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::catalog;
 use crate::catalog::db::Db;
 use crate::catalog::rows::{Owner, Scope, Slice, Stored};
-use crate::catalog::{self};
 use crate::config::RetentionConfig;
 use crate::report::Pass;
 use crate::retention::{
@@ -170,7 +170,9 @@ impl Survey {
             }
             for sorted in run.read(|db| court.sort(db, scope, (&ranges, &sightings), &slices, 0))? {
                 match sorted {
-                    (owner, Some(sorting)) => {
+                    (owner, Some(mut sorting)) => {
+                        sorting.lots.shrink_to_fit();
+                        sorting.sightings.shrink_to_fit();
                         datasets.push(Dataset { owner: owner.clone(), sorting })
                     }
                     (owner, None) => spare(pass, owner, NO_INTEGER),
