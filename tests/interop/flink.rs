@@ -263,8 +263,7 @@ fn a_stalled_job_keeps_its_files_from_a_later_job_with_the_same_operators(flink:
     let pending = stalled.get_ahead_of_a_checkpoint();
     let mut later = Job::start(&scene, "b", &[]);
     later.work_past_min_age();
-    scene.next_pass();
-    assert!(pending.is_subset(&scene.temporary_files()), "a live job's file went");
+    scene.expect_held(&pending, "job_behind");
     stalled.finish();
     cancel_and_restore(&scene, &mut later, &[]);
     later.finish();

@@ -1,6 +1,6 @@
 //! Output and state on a real HDFS.
 
-use crate::lab::{Cluster, Flink, Job, MIN_AGE, Scene, on_each_flink, until};
+use crate::lab::{Cluster, Flink, Job, Scene, on_each_flink};
 use crate::support::{Backend, Lake, Ran};
 
 on_each_flink!(a_killed_job_is_swept_through_a_name_node_restart);
@@ -21,25 +21,23 @@ fn a_killed_job_is_swept_through_a_name_node_restart(flink: Flink) {
     let left = scene.temporary_files();
     job.restore(&[]);
     job.work_past_min_age();
-    scene.next_pass();
-    // HDFS holds the dead writer's leases for an hour.
-    let open = &left & &scene.temporary_files();
-    scene.expect_held(&open, "open_for_writing");
+    // HDFS holds the dead writer's leases for an hour, and until then its job may be alive.
+    let orphans = &left & &scene.temporary_files();
+    scene.expect_held(&orphans, "job_behind");
 
-    let before = scene.quarantined();
-    cluster.name_node(0, &["crash-after", "1"]);
-    for file in &open {
-        until("the lease is recovered", || cluster.client(&["recover", file]) == "true");
+    cluster.name_node(0, &["crash-after", "2"]);
+    for file in &orphans {
+        cluster.client(&["recover", file]);
     }
-    std::thread::sleep(MIN_AGE);
-    job.checkpoint();
     cluster.wait_for_crash(0);
     cluster.restart(0);
     job.outlive(&left);
     job.finish();
+    scene.next_pass();
+    // The move whose answer was lost counts once.
+    assert_eq!(scene.quarantined(), orphans.len() as u64);
+    assert_eq!(cluster.files("/flink/output/.lakesweep").len(), orphans.len());
     scene.verify();
-    let swept = cluster.files("/flink/output/.lakesweep");
-    assert!(swept.len() as u64 > before);
 
     let moved = scene.lake.run(&["--json", "undo", "last"]).exits(0).count("restored");
     let back = scene.temporary_files();
