@@ -16,13 +16,12 @@ fn a_killed_job_is_swept_through_a_name_node_restart(flink: Flink) {
     let mut job = Job::start(&scene, "a", &settings);
     job.write();
     job.checkpoint();
-    job.get_ahead_of_a_checkpoint();
+    let orphans = job.get_ahead_of_a_checkpoint();
     scene.kill();
     let left = scene.temporary_files();
     job.restore(&[]);
     job.work_past_min_age();
     // HDFS holds the dead writer's leases for an hour, and until then its job may be alive.
-    let orphans = &left & &scene.temporary_files();
     scene.expect_held(&orphans, "job_behind");
 
     cluster.name_node(0, &["crash-after", "2"]);
@@ -41,7 +40,7 @@ fn a_killed_job_is_swept_through_a_name_node_restart(flink: Flink) {
 
     let moved = scene.lake.run(&["--json", "undo", "last"]).exits(0).count("restored");
     let back = scene.temporary_files();
-    assert!(moved > 0 && back.len() as u64 == moved && back.is_subset(&left), "{back:?}");
+    assert!(moved > 0 && back.len() as u64 == moved && back.is_subset(&orphans), "{back:?}");
 }
 
 /// A pipeline that has stopped and has no state left, so that `--force` sweeps all its closed files.
