@@ -71,10 +71,15 @@ fn measure(name: &str, server: Option<&Postgres>) {
         });
         (renew(512, Some(PACE), &|| !sweep.is_finished()), sweep.join().unwrap())
     });
+    let log = fs::metadata(format!("{}-wal", service.lake.database));
+    let log = log.map_or(String::new(), |log| format!(", with a WAL of {} MB", log.len() >> 20));
     let deleted = Ran::from(swept.output).count("deleted");
     assert!(deleted > rows / 3, "the sweep had too little to do");
     show(
-        &format!("renew, paced, while a sweep deletes {deleted} rows in {:.1} s", swept.seconds),
+        &format!(
+            "renew, paced, while a sweep deletes {deleted} rows in {:.1} s{log}",
+            swept.seconds
+        ),
         512,
         answered,
     );

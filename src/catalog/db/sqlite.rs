@@ -17,7 +17,11 @@ use crate::report::RunId;
 use turns::Turns;
 
 const BUSY_POLL: Duration = Duration::from_micros(500);
-const BUSY_POLLS: i32 = 10_000;
+
+thread_local! {
+    /// How many times a connection polls for a lock.
+    static PATIENCE: std::cell::Cell<i32> = const { std::cell::Cell::new(10_000) };
+}
 
 pub(super) struct Sqlite {
     /// It ends first, so that the connection is the last to close and removes the log.
@@ -43,7 +47,7 @@ impl Sqlite {
         // SQLite's own handler backs off to 100 ms, and would miss the gaps that a sweep leaves.
         connection.busy_handler(Some(|polls: i32| {
             sleep(BUSY_POLL);
-            polls < BUSY_POLLS
+            polls < PATIENCE.get()
         }))?;
         connection.set_prepared_statement_cache_capacity(128);
         connection.execute_batch("PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY")?;

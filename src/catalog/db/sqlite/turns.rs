@@ -19,6 +19,7 @@ use crate::catalog::db::Access;
 const CHECKPOINT: &str = "PRAGMA wal_checkpoint(PASSIVE)";
 /// The log starts over only if a checkpoint has caught up, so one is waited for once it has this many pages.
 const MAX_LOG_PAGES: i64 = 12_000;
+const RESTART_POLLS: i32 = 10;
 const MAX_GAP: Duration = Duration::from_millis(100);
 
 /// How many connections this process has, each with its `Turns`.
@@ -60,6 +61,9 @@ impl Turns {
         } else {
             self.wait();
             connection.execute_batch(CHECKPOINT)?;
+            if !is_alone && pages().is_ok_and(|pages| pages >= MAX_LOG_PAGES) {
+                restart_log(connection)?;
+            }
         }
         if !is_alone {
             thread::sleep(MAX_GAP.min(held * 2 / 3).saturating_sub(start.elapsed()));
@@ -87,6 +91,15 @@ impl Drop for Turns {
         self.wait();
         CONNECTIONS.fetch_sub(1, Ordering::Relaxed);
     }
+}
+
+/// Beside a writer that never rests, such as a stream of renewals, no passive checkpoint catches up.
+/// This one holds writers off for the few pages that are left, and gives up on a long reader.
+fn restart_log(connection: &Connection) -> Result<()> {
+    let usual = super::PATIENCE.replace(RESTART_POLLS);
+    let restarted = connection.execute_batch("PRAGMA wal_checkpoint(RESTART)");
+    super::PATIENCE.set(usual);
+    Ok(restarted?)
 }
 
 fn is_wal(connection: &Connection) -> Result<bool> {
