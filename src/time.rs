@@ -91,6 +91,9 @@ pub(crate) fn brief(span: Duration) -> String {
     let Some(largest) = UNITS.iter().position(|&(_, size)| seconds >= size) else {
         return format!("{}ms", span.as_millis());
     };
+    if let (..10, tenths @ 1..) = (seconds, span.subsec_millis() / 100) {
+        return format!("{seconds}.{tenths}s");
+    }
     let (unit, size) = UNITS[largest];
     let whole = format!("{}{unit}", seconds / size);
     match UNITS.get(largest + 1) {
@@ -107,9 +110,9 @@ mod tests {
 
     #[test]
     fn a_span_is_told_in_its_two_largest_units() {
-        let told = [250, 59_000, 3_600_000, 11_100_900, 90_061_000]
+        let told = [250, 1999, 59_500, 3_600_000, 11_100_900, 90_061_000]
             .map(|ms| brief(Duration::from_millis(ms)));
-        assert_eq!(told, ["250ms", "59s", "1h", "3h 5m", "1d 1h"]);
+        assert_eq!(told, ["250ms", "1.9s", "59s", "1h", "3h 5m", "1d 1h"]);
     }
 
     #[test]

@@ -74,7 +74,7 @@ prop_compose! {
         ranges in prop::collection::vec(versions(), 0..3),
         record in prop::option::of((number(), any::<bool>(), prop::option::of(number()))),
         retired in prop::collection::btree_map(number(), number(), 0..4),
-        pins in prop::collection::btree_set(number(), 0..2),
+        pins in prop::collection::btree_set(number(), 0..4),
         sighted in prop::collection::vec(versions(), 0..5),
     ) -> Case {
         let mut case = Case::new(Basis::Policy(Policy::Smart), &ranges);

@@ -47,6 +47,7 @@ fn the_pace_names_the_slowest_job_and_its_newest_snapshot() {
     assert_eq!(pace(&snapshots, &[], &[].into()), Some(Pace { job: A.into(), reached, lead }));
     let twins = [checkpoint("x/b", 1, 0, 100), checkpoint("y/b", 1, 0, 200)];
     assert_eq!(&*pace(&twins, &[], &[].into()).unwrap().job, "x/b");
+    assert_eq!(&*pace(&twins[..1], &[], &[].into()).unwrap().job, "b");
 }
 
 #[test]
