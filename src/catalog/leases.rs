@@ -73,7 +73,11 @@ impl Catalog {
             Dialect::Postgres => self.db.script("SET synchronous_commit = off"),
             // In any other journal mode a power cut could damage the file.
             Dialect::Sqlite => match self.db.scalar::<String>("PRAGMA journal_mode", &[])? {
-                Some(mode) if mode == "wal" => self.db.script("PRAGMA synchronous = NORMAL"),
+                // A sweep restarts the log well before that size, so no renewal waits while its
+                // pages are checkpointed.
+                Some(mode) if mode == "wal" => {
+                    self.db.script("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 25000")
+                }
                 _ => Ok(()),
             },
         }
