@@ -110,8 +110,10 @@ impl World {
 
     pub fn audit_rows(&mut self) -> u64 {
         let counts = self.sql.rows(
-            "SELECT dataset_id, version, count(*) FROM (SELECT dataset_id, version FROM partition_chunks \
-             UNION ALL SELECT dataset_id, version FROM multi_splits) AS rows GROUP BY 1, 2",
+            "SELECT dataset_id, version, sum(n) FROM (
+                SELECT dataset_id, version, count(*) AS n FROM partition_chunks GROUP BY 1, 2
+                UNION ALL SELECT dataset_id, version, count(*) FROM multi_splits GROUP BY 1, 2
+            ) AS counts GROUP BY 1, 2",
         );
         let counts: BTreeMap<_, _> = counts.iter().filter_map(|row| row.rsplit_once(' ')).collect();
         let mut lost = 0;

@@ -22,6 +22,8 @@ struct Part {
 #[derive(Default)]
 pub struct Job {
     parts: Vec<Part>,
+    /// The storage's clock, which follows the catalog's forward and never back.
+    pub clock: i64,
     attempt: u128,
     checkpoint: u64,
     /// A path that is out of order, and where its contents wait.
@@ -51,7 +53,7 @@ impl World {
         let count = self.random.u32(..);
         let path = self.lake.path(format!("out/.part-{writer}-{count}.inprogress.{id}"));
         let open = File::create(&path).ok();
-        date(&path, self.now);
+        date(&path, self.job.clock);
         self.job.parts.push(Part { path, open, is_named: false });
     }
 
@@ -78,8 +80,8 @@ impl World {
         fs::create_dir_all(&new).unwrap();
         let pieces = [Piece::Operator(Stream::Inline(state))];
         fs::write(new.join("_metadata"), metadata(job.checkpoint, 1, &pieces)).unwrap();
-        date(&new.join("_metadata"), self.now);
-        date(&new, self.now);
+        date(&new.join("_metadata"), job.clock);
+        date(&new, job.clock);
         if job.checkpoint > 1 {
             fs::remove_dir_all(old).unwrap();
         }

@@ -35,10 +35,12 @@ pub struct Holders {
 }
 
 impl Holders {
+    /// After a step back, the monitor restarts timers that would otherwise lie in the future.
     pub fn follow(&mut self, now: i64) {
-        self.all
-            .iter_mut()
-            .for_each(|holder| holder.has_lapsed |= now - holder.renewed_at >= HARD_LIMIT);
+        for holder in &mut self.all {
+            holder.renewed_at = holder.renewed_at.min(now);
+            holder.has_lapsed |= now - holder.renewed_at >= HARD_LIMIT;
+        }
     }
 
     pub fn pins(&self, key: Key) -> bool {

@@ -80,6 +80,7 @@ impl World {
             sql,
             lake,
         };
+        world.pass(0);
         (0..3).for_each(|replica| world.elect(replica));
         world
     }
@@ -141,6 +142,7 @@ impl World {
         self.sql.run(&format!("UPDATE test_clock SET now_ms = {}", self.now));
         self.datasets.follow(self.now);
         self.holders.follow(self.now);
+        self.job.clock = self.job.clock.max(self.now);
     }
 
     fn mend(&mut self) {

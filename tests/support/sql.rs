@@ -50,7 +50,7 @@ impl Sql {
         use rusqlite::types::ValueRef::*;
         match self {
             Self::Sqlite(connection) => {
-                let mut statement = connection.prepare(sql).unwrap();
+                let mut statement = connection.prepare_cached(sql).unwrap();
                 let width = statement.column_count();
                 let text = |row: &rusqlite::Row<'_>, column| match row.get_ref_unwrap(column) {
                     Null => "NULL".into(),
