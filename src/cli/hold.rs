@@ -1,17 +1,20 @@
 //! The `hold` command: one command writes one file, under a lease.
 
 use std::ffi::OsString;
+use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::lease::{describe_recovery, located};
+use super::lease::{located, whereabouts};
 use super::{Failure, Global};
 use crate::lease::{Client, ErrorKind, File, State};
 use crate::report::Plain;
@@ -42,30 +45,90 @@ pub(super) fn run(global: &Global, args: Args) -> Result<ExitCode, Failure> {
         opened => opened?,
     };
     // A file that was closed is complete, and only its commit is missing.
-    let code = match file.status().state {
-        State::Pending => 0,
-        _ => match attend(&mut command(global, &args.command, &file)) {
-            Ok(status) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1),
-            Err(cause) => {
-                complain(&format!("error: cannot run {}: {cause}", args.command[0].display()));
-                if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
-            }
-        },
-    };
-    if code != 0 {
-        give_up(global, file, true);
-        return Ok(ExitCode::from(code as u8));
+    if file.status().state != State::Pending {
+        let watch = Watch::begin(&target, &file.status().file);
+        if let Err((code, why)) = execute(&mut command(global, &args.command, &file)) {
+            global.print(&give_up(file, &why), String::new);
+            return Ok(ExitCode::from(code as u8));
+        }
+        if let Some(why) = watch.objection() {
+            give_up(file, why);
+            return Err(Failure::refused(format!(
+                "{} is left as it is, because {why}; the command must write to \"$LAKESWEEP_FILE\", \
+                 and nothing to the target",
+                target.display()
+            )));
+        }
     }
     match file.commit_over(args.overwrite.into()) {
         Ok(_) => global.print(file.status(), String::new),
         Err(error) => {
             if matches!(error.kind(), ErrorKind::Exists | ErrorKind::Lost) {
-                give_up(global, file, false);
+                give_up(file, "the commit was refused");
             }
             return Err(error.into());
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The target and the leased file as they were before the command ran.
+struct Watch {
+    target: (PathBuf, Option<Stamp>),
+    file: (PathBuf, Option<Stamp>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    inode: u64,
+    length: u64,
+    modified: SystemTime,
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let found = path.symlink_metadata().ok()?;
+        Some(Self { inode: found.ino(), length: found.len(), modified: found.modified().ok()? })
+    }
+}
+
+impl Watch {
+    fn begin(target: &Path, file: &Path) -> Self {
+        // A result that is meant to be empty shows only in the file's time, and a file system's
+        // clock is coarse. If this fails, such a result is at worst refused.
+        if let Some(Stamp { length: 0, modified, .. }) = Stamp::of(file) {
+            let earlier = modified - Duration::from_secs(2);
+            let _ = fs::File::open(file).and_then(|file| file.set_modified(earlier));
+        }
+        Self { target: (target.into(), Stamp::of(target)), file: (file.into(), Stamp::of(file)) }
+    }
+
+    /// Why publishing the file would lose data.
+    fn objection(&self) -> Option<&'static str> {
+        // If the file is gone, the command has committed it or the lease is lost. The commit tells.
+        let (file, target) = (Stamp::of(&self.file.0)?, Stamp::of(&self.target.0));
+        let is_unwritten = file.length == 0 && Some(file) == self.file.1;
+        if target != self.target.1 {
+            Some("the target changed while the command ran")
+        } else if is_unwritten && target.is_some_and(|target| target.length > 0) {
+            Some("the command never wrote to its file")
+        } else {
+            None
+        }
+    }
+}
+
+/// A failure is the code to exit with, and what happened.
+fn execute(command: &mut Command) -> Result<(), (i32, String)> {
+    let status = attend(command).map_err(|cause| {
+        let code = if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+        (code, format!("cannot run {}: {cause}", command.get_program().display()))
+    })?;
+    match (status.code().unwrap_or(1), status.signal()) {
+        (0, _) => Ok(()),
+        (_, Some(signal)) => Err((128 + signal, format!("signal {signal} ended the command"))),
+        (code, None) => Err((code, format!("the command exited {code}"))),
+    }
 }
 
 /// The command, with what it needs to call `lakesweep lease checkpoint` from any folder.
@@ -89,7 +152,7 @@ fn command(global: &Global, words: &[OsString], file: &File) -> Command {
 /// Runs the command to its end, and passes signals on to it.
 fn attend(command: &mut Command) -> io::Result<ExitStatus> {
     // A handler would undo `nohup` for the command too.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status
         .lines()
         .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
@@ -115,22 +178,16 @@ fn attend(command: &mut Command) -> io::Result<ExitStatus> {
     }
 }
 
-fn give_up(global: &Global, file: File, is_the_result: bool) {
-    let document = match file.abort() {
-        Ok(recovery) => {
-            let _ = write!(io::stderr(), "not published: {}", describe_recovery(&recovery));
-            serde_json::json!(recovery)
-        }
-        Err(error) => {
-            complain(&format!("not quarantined: {error}"));
-            serde_json::json!(error)
-        }
+/// Quarantines the file, says why, and returns the document for `--json`.
+fn give_up(file: File, why: &str) -> serde_json::Value {
+    let target = file.status().target.to_string_lossy().into_owned();
+    let (detail, document) = match file.abort() {
+        Ok(recovery) => (whereabouts(&recovery), serde_json::json!(recovery)),
+        Err(error) => (
+            format!("  not quarantined: {}\n", Plain(&error.to_string())),
+            serde_json::json!(error),
+        ),
     };
-    if is_the_result {
-        global.print(&document, String::new);
-    }
-}
-
-fn complain(message: &str) {
-    let _ = writeln!(io::stderr(), "{}", Plain(message));
+    let _ = write!(io::stderr(), "not published: {}: {}\n{detail}", Plain(&target), Plain(why));
+    document
 }

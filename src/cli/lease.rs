@@ -192,12 +192,15 @@ fn describe(file: &FileStatus) -> String {
     format!("{}: {state}, {} bytes\n", Plain(&target), file.length.unwrap_or(0))
 }
 
-pub(super) fn describe_recovery(
-    Recovery { fate, target, file, length, problem }: &Recovery,
-) -> String {
+fn describe_recovery(one: &Recovery) -> String {
+    format!("{}: {}\n{}", Plain(&one.target.to_string_lossy()), one.fate, whereabouts(one))
+}
+
+/// An indented line on where the bytes are or what went wrong, if there is either.
+pub(super) fn whereabouts(Recovery { file, length, problem, .. }: &Recovery) -> String {
     let place = file.as_ref().map(|file| format!("{length} bytes are at {}", file.display()));
     let detail = place.as_ref().or(problem.as_ref()).map(|detail| format!("  {}\n", Plain(detail)));
-    format!("{}: {fate}\n{}", Plain(&target.to_string_lossy()), detail.unwrap_or_default())
+    detail.unwrap_or_default()
 }
 
 fn list(files: &[FileStatus]) -> String {

@@ -377,7 +377,7 @@ fn check_target(folder: &Folder<'_>, place: &Place, existing: Existing) -> Resul
     let problem = match folder.stat(&place.name).map_err(|cause| place.failed("look at", cause))? {
         Some(found) if disk::file_length(&found).is_none() => "exists and is not a regular file",
         Some(_) if existing == Existing::Keep => {
-            "exists; ask to overwrite it, or choose another name"
+            "exists; replace it with `--overwrite` (in the API, `overwrite`), or choose another name"
         }
         _ => return Ok(()),
     };

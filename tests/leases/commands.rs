@@ -68,21 +68,42 @@ fn recover_ends_one_holders_lease_or_all_that_have_expired(backend: Backend) {
 fn hold_publishes_only_what_succeeded(backend: Backend) {
     let mut world = World::new(backend);
     let hold = |words: &str, script: &str| Ran::of(&mut world.hold(words, script));
-    hold("lake/a", r#"printf bad >"$LAKESWEEP_FILE"; exit 42"#).exits(42).says("not published");
+    hold("lake/a", r#"printf bad >"$LAKESWEEP_FILE"; exit 42"#)
+        .exits(42)
+        .says("not published")
+        .says("the command exited 42");
     assert_eq!(
         hold("lake/a", r#"printf good >"$LAKESWEEP_FILE"; echo mine"#).exits(0).stdout,
         "mine\n"
     );
-    hold("lake/a", "touch ran").exits(3).says("exists");
+    hold("lake/a", "touch ran").exits(3).says("exists").says("--overwrite");
     assert_eq!((read(world.target("a")), world.path("ran").exists()), ("good".into(), false));
     hold("--overwrite lake/a", r#"printf better >new; mv new "$LAKESWEEP_FILE""#).exits(0);
     hold("lake/b", r#"printf late >"$LAKESWEEP_FILE"; printf first >lake/b"#)
         .exits(3)
-        .says("exists");
+        .says("the target changed");
     world.run(&["hold", "lake/c", "--", "./no such program"]).exits(127).says("cannot run");
     assert_eq!(world.files(), ["better", "first"]);
     assert_eq!(world.quarantined(), ["", "bad", "late"]);
     assert_eq!(world.list(), []);
+}
+
+#[test]
+fn hold_replaces_a_file_only_with_what_its_command_wrote() {
+    let world = World::new(Backend::Sqlite);
+    let hold = |script: &str| Ran::of(&mut world.hold("--overwrite lake/a", script));
+    fs::write(world.target("a"), "precious").unwrap();
+    hold("echo forgot").exits(3).says("never wrote");
+    assert_eq!(world.files(), ["precious"]);
+    hold("printf direct >lake/a").exits(3).says("the target changed");
+    assert_eq!(world.files(), ["direct"]);
+    hold(r#"printf mine >"$LAKESWEEP_FILE"; printf + >>lake/a"#).exits(3).says("changed");
+    assert_eq!(world.files(), ["direct+"]);
+    assert_eq!(world.quarantined(), ["", "", "mine"]);
+    hold(r#"printf early >"$LAKESWEEP_FILE"; lakesweep lease commit"#).exits(0);
+    assert_eq!(world.files(), ["early"]);
+    hold(r#": >"$LAKESWEEP_FILE""#).exits(0);
+    assert_eq!(world.files(), [""]);
 }
 
 #[test]
