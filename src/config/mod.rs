@@ -45,17 +45,19 @@ pub struct Config {
 }
 
 /// The `[quarantine]` section.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct QuarantineConfig {
-    /// How long a file stays in quarantine before it is purged.
-    #[serde(deserialize_with = "value::duration")]
-    pub keep: Duration,
+    /// How long a file stays in quarantine before it is purged, if the config says.
+    #[serde(deserialize_with = "value::some_duration")]
+    pub keep: Option<Duration>,
 }
 
-impl Default for QuarantineConfig {
-    fn default() -> Self {
-        Self { keep: 7 * 24 * value::HOUR }
+impl QuarantineConfig {
+    /// How long files stay that were put away under the `keep` that is `recorded`. The default
+    /// never cuts short what another config asked for.
+    pub(crate) fn keep_for(&self, recorded: Option<Duration>) -> Duration {
+        self.keep.unwrap_or(recorded.unwrap_or_default().max(7 * 24 * value::HOUR))
     }
 }
 

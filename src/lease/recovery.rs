@@ -54,7 +54,8 @@ struct Finished {
 impl Manager<'_> {
     /// The quarantine's batch for what is moved outside a run.
     pub(super) fn batch(&mut self) -> catalog::Result<Batch> {
-        Ok(Batch { at: self.catalog.now()?, origin: Origin::Leases, run: None })
+        let keep = self.config.quarantine.keep;
+        Ok(Batch { at: self.catalog.now()?, origin: Origin::Leases, run: None, keep })
     }
 
     /// Recovers one file for a writer that waits. Returns nothing if another process does it.

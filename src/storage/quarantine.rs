@@ -1,7 +1,7 @@
 //! The quarantine: `ROOT/.lakesweep/BATCH/PATH`, where `PATH` is where the file was below `ROOT`.
 //!
-//! A batch's name says when, why and by which run, so the folder is its own record: there is no
-//! manifest that a crash could leave out of step.
+//! A batch's name says when, why, by which run and for how long, so the folder is its own record:
+//! there is no manifest that a crash could leave out of step.
 
 use std::cmp::Reverse;
 use std::ffi::OsStr;
@@ -9,12 +9,14 @@ use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{DateTime, NaiveDateTime};
 use rayon::prelude::*;
 
 use super::walk::{Listing, Stop, walk};
 use super::{Handle, Kind, descend, if_present};
+use crate::config::value::parse_duration;
 use crate::report::RunId;
 use crate::time::Timestamp;
 
@@ -29,7 +31,7 @@ pub(crate) enum Origin {
     Leases,
 }
 
-/// Files put away together, such as `20270101T030000.250Z-flink-run-12`. Batches sort by time.
+/// Files put away together, such as `20270101T030000.250Z-flink-run-12-keep-90d`. They sort by time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Batch {
     /// When the run began, which tells apart runs of one number from different catalogs. Outside a
@@ -37,6 +39,8 @@ pub(crate) struct Batch {
     pub at: Timestamp,
     pub origin: Origin,
     pub run: Option<RunId>,
+    /// The `quarantine.keep` that the config stated.
+    pub keep: Option<Duration>,
 }
 
 impl Batch {
@@ -86,13 +90,17 @@ impl Batch {
 
     fn named(name: &OsStr) -> Option<Self> {
         let (time, rest) = name.to_str()?.split_once('-')?;
+        let (rest, keep) = match rest.split_once("-keep-") {
+            Some((rest, keep)) => (rest, Some(parse_duration(keep).ok()?)),
+            None => (rest, None),
+        };
         let (origin, run) = match rest.split_once("-run-") {
             Some((origin, run)) => (origin, Some(RunId(run.parse().ok()?))),
             None => (rest, None),
         };
         let origin = if origin == "flink" { Origin::Flink } else { Origin::Leases };
         let at = NaiveDateTime::parse_from_str(time, TIME).ok()?.and_utc().timestamp_millis();
-        let batch = Self { at: Timestamp::from_millis(at), origin, run };
+        let batch = Self { at: Timestamp::from_millis(at), origin, run, keep };
         (*name == *batch.to_string()).then_some(batch)
     }
 }
@@ -105,7 +113,14 @@ impl fmt::Display for Batch {
             Origin::Leases => "leases",
         };
         write!(f, "{}-{origin}", time.format(TIME))?;
-        self.run.map_or(Ok(()), |run| write!(f, "-run-{run}"))
+        self.run.map_or(Ok(()), |run| write!(f, "-run-{run}"))?;
+        let Some(keep) = self.keep else { return Ok(()) };
+        let seconds = keep.as_secs().saturating_add((keep.subsec_nanos() > 0).into());
+        let (unit, size) = [("d", 86_400), ("h", 3600)]
+            .into_iter()
+            .find(|&(_, size)| seconds.is_multiple_of(size))
+            .unwrap_or(("s", 1));
+        write!(f, "-keep-{}{unit}", seconds / size)
     }
 }
 
@@ -138,9 +153,12 @@ mod tests {
     #[test]
     fn a_batch_is_known_by_its_name_alone() {
         let at = Timestamp::from_millis(1_798_772_400_250);
-        let swept = Batch { at, origin: Origin::Flink, run: Some(RunId(12)) };
+        let swept = Batch { at, origin: Origin::Flink, run: Some(RunId(12)), keep: None };
         assert_eq!(swept.to_string(), "20270101T030000.250Z-flink-run-12");
-        for batch in [swept, Batch { at, origin: Origin::Leases, run: None }] {
+        let kept = |seconds| Batch { keep: Some(Duration::from_secs(seconds)), ..swept };
+        assert_eq!(kept(90 * 86_400).to_string(), "20270101T030000.250Z-flink-run-12-keep-90d");
+        let recovered = Batch { origin: Origin::Leases, run: None, ..kept(7200) };
+        for batch in [swept, recovered, kept(0), kept(90), kept(u64::MAX)] {
             assert_eq!(Batch::named(batch.to_string().as_ref()), Some(batch));
         }
         for other in ["notes", "20270101T030000.250Z-mine", "20270101T030000.250Z-flink-run-012"] {

@@ -84,7 +84,8 @@ fn put_away(
         pass.note("nothing goes until a snapshot names a file of this tree; is `state` right?");
     }
     let root = Root { location: &pipeline.output, folder: &tree.root };
-    let batch = Batch { at: run.now(), origin: Origin::Flink, run: run.id() };
+    let keep = run.config.quarantine.keep;
+    let batch = Batch { at: run.now(), origin: Origin::Flink, run: run.id(), keep };
     Work { root, batch, step: Step::PutAway }.run(run, pass, &orphans)
 }
 

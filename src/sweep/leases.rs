@@ -53,7 +53,8 @@ fn expire(run: &mut Run<'_>, pass: &mut Pass) -> Result<(), Halt> {
 }
 
 fn recover(run: &mut Run<'_>, pass: &mut Pass) -> Result<(), Halt> {
-    let batch = Batch { at: run.now(), origin: Origin::Leases, run: run.id() };
+    let keep = run.config.quarantine.keep;
+    let batch = Batch { at: run.now(), origin: Origin::Leases, run: run.id(), keep };
     // A copy that is claimed may be that of a run that was killed.
     let effort = Effort { batch, insist: true, stop: run.control.stop };
     let rounds = manage(run, |manager| manager.unrecovered())?;

@@ -24,11 +24,10 @@ pub(super) enum Fate {
 impl Fate {
     /// `claim` is what the file's pipeline has against purging it.
     pub(super) fn of(run: &Run<'_>, batch: Batch, claim: Option<Keep>) -> Self {
-        let until = batch.at.plus(run.config.quarantine.keep);
         match claim {
             Some(keep) if keep.is_needed() || is_due(run, batch) => Self::Claimed(keep),
             None if is_due(run, batch) => Self::Due(run.now().since(batch.at)),
-            _ => Self::Waiting { until },
+            _ => Self::Waiting { until: due_at(run, batch) },
         }
     }
 
@@ -41,9 +40,13 @@ impl Fate {
     }
 }
 
+fn due_at(run: &Run<'_>, batch: Batch) -> Timestamp {
+    batch.at.plus(run.config.quarantine.keep_for(batch.keep))
+}
+
 /// However short `keep` is, no run purges what it moved itself.
 fn is_due(run: &Run<'_>, batch: Batch) -> bool {
-    batch.at.plus(run.config.quarantine.keep) <= run.now()
+    due_at(run, batch) <= run.now()
         && (run.is_plan() || (batch.run, batch.at) != (run.id(), run.now()))
 }
 

@@ -45,6 +45,20 @@ fn a_file_is_purged_when_keep_is_over_and_not_before() {
 }
 
 #[test]
+fn only_a_stated_keep_cuts_short_the_one_that_a_file_was_put_away_with() {
+    for (then, purged_after) in [("", 90 * DAY), ("[quarantine]\nkeep = '2d'", 2 * DAY)] {
+        let site = Site::live();
+        site.set("[quarantine]\nkeep = '90d'");
+        site.sweeps(&[&site.orphan()]);
+        site.set(then);
+        site.set_clock(NOW + purged_after - 1);
+        assert_eq!(site.sweeps(&[]).count("purged"), 0);
+        site.set_clock(NOW + purged_after);
+        assert_eq!(site.sweeps(&[]).count("purged"), 1);
+    }
+}
+
+#[test]
 fn even_with_no_keep_a_file_outlasts_the_run_that_moved_it() {
     let site = Site::live();
     site.set("[quarantine]\nkeep = '0s'");
