@@ -36,6 +36,7 @@ impl Catalog {
     }
 
     /// Begins a new epoch, which fences every earlier one, and binds this connection to it.
+    #[doc(hidden)]
     pub fn raise_epoch(&mut self, replica: &str) -> Result<Epoch> {
         let sql = "UPDATE lakesweep_state SET epoch = epoch + 1, leader = $1, leader_since = $2 \
                    RETURNING epoch";
@@ -51,6 +52,7 @@ impl Catalog {
     }
 
     /// From now on this connection's transactions commit only while `epoch` is the newest.
+    #[doc(hidden)]
     pub fn set_fence(&mut self, epoch: Option<Epoch>) {
         self.epoch = epoch;
     }

@@ -19,7 +19,7 @@ pub use fence::{Epoch, Leadership};
 pub(crate) use history::MAX_ACTIONS_OF_A_RUN;
 pub(crate) use history::log;
 pub use history::{Due, RunRecord};
-pub use space::Space;
+pub(crate) use space::Space;
 
 use crate::config::{CatalogConfig, Database};
 use crate::report::RunId;

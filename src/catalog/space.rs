@@ -10,7 +10,7 @@ const STEP_BYTES: u64 = 2 << 20;
 
 /// The size of a SQLite catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Space {
+pub(crate) struct Space {
     /// The whole database.
     pub total_bytes: u64,
     /// The part that is free for new rows.
@@ -19,7 +19,7 @@ pub struct Space {
 
 impl Catalog {
     /// The size of a SQLite catalog. PostgreSQL's space is its own vacuum's business.
-    pub fn space(&mut self) -> Result<Option<Space>> {
+    pub(crate) fn space(&mut self) -> Result<Option<Space>> {
         if self.db.dialect() != Dialect::Sqlite {
             return Ok(None);
         }
@@ -39,7 +39,7 @@ impl Catalog {
     }
 
     /// Gives a little free space back to the file system, and says how many bytes. Zero: no more.
-    pub fn compact_step(&mut self) -> Result<u64> {
+    pub(crate) fn compact_step(&mut self) -> Result<u64> {
         if !self.can_compact()? || pragma(&mut self.db, "freelist_count")? == 0 {
             return Ok(0);
         }

@@ -62,6 +62,15 @@ struct Override {
     grace: Option<Duration>,
 }
 
+impl Override {
+    fn matches(&self, dataset: &str, source: Option<&str>) -> bool {
+        self.source
+            .as_ref()
+            .is_none_or(|name| source.is_some_and(|s| s.trim().to_lowercase() == *name))
+            && self.datasets.as_ref().is_none_or(|glob| glob.is_match(dataset))
+    }
+}
+
 impl Default for RetentionConfig {
     fn default() -> Self {
         Self {
@@ -78,15 +87,22 @@ impl Default for RetentionConfig {
 impl RetentionConfig {
     /// The terms for a dataset: those of the first override that matches it, over the general ones.
     pub fn terms(&self, dataset: &str, source: Option<&str>) -> Terms {
-        let first = self.overrides.iter().find(|o| {
-            o.source.as_ref().is_none_or(|name| source.is_some_and(|s| s.to_lowercase() == *name))
-                && o.datasets.as_ref().is_none_or(|glob| glob.is_match(dataset))
-        });
+        let first = self.overrides.iter().find(|o| o.matches(dataset, source));
         Terms {
             policy: first.and_then(|o| o.policy).unwrap_or(self.policy),
             expire_after: first.and_then(|o| o.expire_after).unwrap_or(self.expire_after),
             grace: first.and_then(|o| o.grace).unwrap_or(self.grace),
         }
+    }
+
+    /// The numbers of the overrides that match none of these datasets, and so protect nothing.
+    pub(crate) fn idle_overrides<'a>(
+        &self,
+        datasets: impl Iterator<Item = (&'a str, Option<&'a str>)> + Clone,
+    ) -> impl Iterator<Item = usize> {
+        let is_idle =
+            move |o: &Override| !datasets.clone().any(|(id, source)| o.matches(id, source));
+        (1..).zip(&self.overrides).filter(move |(_, o)| is_idle(o)).map(|(number, _)| number)
     }
 
     /// Whether some dataset would have no grace at all, which only `sweep --force` accepts.
@@ -96,14 +112,20 @@ impl RetentionConfig {
     }
 
     pub(super) fn settle(&mut self, own_tables: bool) -> Result<(), Invalid> {
+        const ONLY_KEEP: &str =
+            "with [[catalog.tables]], `keep` is the policy; only the grace applies";
+        let usual = Self::default();
+        if own_tables && (self.policy, self.expire_after) != (usual.policy, usual.expire_after) {
+            return Err(Invalid::new("retention.policy and expire_after", ONLY_KEEP));
+        }
         for (index, o) in self.overrides.iter_mut().enumerate() {
-            o.source = o.source.take().map(|name| name.to_lowercase());
+            o.source = o.source.take().map(|name| name.trim().to_lowercase());
             let problem = if o.source.is_none() && o.datasets.is_none() {
                 "say what it applies to, with `source` or `datasets`"
             } else if own_tables
                 && (o.source.is_some() || o.policy.is_some() || o.expire_after.is_some())
             {
-                "with [[catalog.tables]], `keep` is the policy; only `datasets` and `grace` apply"
+                ONLY_KEEP
             } else {
                 continue;
             };
@@ -136,7 +158,7 @@ impl fmt::Display for Policy {
 }
 
 fn glob<'de, D: Deserializer<'de>>(input: D) -> Result<Option<GlobMatcher>, D::Error> {
-    let glob = Glob::new(&String::deserialize(input)?).map_err(de::Error::custom)?;
+    let glob = Glob::new(String::deserialize(input)?.trim()).map_err(de::Error::custom)?;
     Ok(Some(glob.compile_matcher()))
 }
 

@@ -154,6 +154,17 @@ impl RetainRanges {
         found.map_or(&UNLISTED, |index| &self.0[index].1)
     }
 
+    /// Which overrides match no listed dataset, in words. A typo in one leaves its datasets unprotected.
+    pub fn idle_overrides(&self, config: &RetentionConfig) -> Vec<String> {
+        let datasets =
+            self.0.iter().map(|(id, retained)| (id.as_str(), retained.source.as_deref()));
+        let advice = "matches no dataset; check its `source` or `datasets`";
+        config
+            .idle_overrides(datasets)
+            .map(|n| format!("retention.override number {n} {advice}"))
+            .collect()
+    }
+
     /// How many datasets are listed.
     pub fn listed(&self) -> usize {
         self.0.len()

@@ -171,13 +171,13 @@ fn the_latest_sign_of_use_counts() {
 }
 
 #[test]
-fn a_version_that_the_triggers_still_take_for_current_needs_a_sighting() {
-    let case = |basis| Case::new(basis, &[]).recorded(YEAR_2000, true, None);
-    assert_eq!(
-        [YEAR_2000, YEAR_2000 + 1].map(|v| case(Basis::Unlisted).code(v)),
-        ["in_grace", "unlisted"]
-    );
-    assert_eq!(case(Basis::Virtual).code(YEAR_2000), "virtual");
+fn what_fell_out_of_use_unseen_by_the_triggers_needs_a_sighting() {
+    let codes = |basis| {
+        [0, 1].map(|n| Case::new(basis, &[]).recorded(YEAR_2000, true, None).code(YEAR_2000 + n))
+    };
+    assert_eq!(codes(Basis::Unlisted), ["in_grace", "in_grace"]);
+    assert_eq!(codes(Basis::Policy(Policy::Smart)), ["in_grace", "expired"]);
+    assert_eq!(codes(Basis::Virtual), ["virtual", "virtual"]);
 }
 
 #[test]

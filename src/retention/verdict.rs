@@ -125,10 +125,13 @@ impl Evidence<'_> {
 
         let last_current = record.as_ref().and_then(|record| record.current);
         let went_with_drop = self.history.is_dropped() && Some(version) <= last_current;
-        // It stopped being current behind the triggers' back, as by TRUNCATE, so nobody knows when.
+        // It fell out of use behind the triggers' back, as by TRUNCATE, so nobody knows when.
         let unrecorded = record.as_ref().is_some_and(|record| record.listed)
-            && Some(version) == last_current
-            && self.retained.basis != Basis::Virtual;
+            && match self.retained.basis {
+                Basis::Unlisted => true,
+                Basis::Virtual => false,
+                _ => Some(version) == last_current,
+            };
         let known = (replaced.is_some() || is_time || went_with_drop) && !unrecorded;
 
         let sighting = (!known).then(|| {

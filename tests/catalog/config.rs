@@ -41,6 +41,10 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
         ("[retention]\npolicy = 'newest'", "use smart, keep-valid or keep-current"),
         ("[retention]\nmax_vanished = 0.5", "not a percentage"),
         ("[[retention.override]]\ngrace = '1h'", "say what it applies to"),
+        (
+            &format!("{}[retention]\nexpire_after = '90d'", crate::own_tables::blobs("")),
+            "`keep` is the policy",
+        ),
         ("[flink]\noutput = 'x'", "[[name]]"),
         ("[[catalog.tables]]\nname = 't'\ndataset = 'id'", "missing key `keep`"),
         (&"# padding\n".repeat(200_000), "larger than 1 MiB"),

@@ -7,8 +7,7 @@ on_both!(
     skips_and_reports_rows_that_a_key_restricts,
     refuses_to_cascade_into_a_table_that_is_not_listed,
     a_child_listed_first_frees_its_parent_in_the_same_run,
-    cascades_into_a_listed_table_and_counts_it,
-    never_cascades_into_rows_that_are_retained,
+    never_cascades_into_rows_that_have_not_gone_by_themselves,
     deletes_a_chain_within_one_table,
 );
 
@@ -70,27 +69,52 @@ fn refuses_to_cascade_into_a_table_that_is_not_listed(backend: Backend) {
     );
     shelf.sql.run("CREATE UNIQUE INDEX one ON tags (item); CREATE TABLE far (tag INTEGER REFERENCES tags (item) ON DELETE CASCADE)");
     shelf.run(&["sweep"]).exits(3).says("far");
-    assert_eq!(left(&shelf), ["1 2 3", "1 2"]);
+    assert_eq!(left(&shelf), ["1 2", "1 2"]);
 }
 
 fn a_child_listed_first_frees_its_parent_in_the_same_run(backend: Backend) {
-    let shelf = shelf(backend, "", &(tags("id AS dataset FROM items WHERE owner = 1") + ITEMS));
+    let shelf = shelf(
+        backend,
+        "ON DELETE CASCADE",
+        &(tags("id AS dataset FROM items WHERE owner = 1") + ITEMS),
+    );
     for command in ["plan", "sweep"] {
         assert_eq!(counts(shelf.run(&["--json", command]).exits(0)), [3, 0, 0]);
     }
     assert_eq!(left(&shelf), ["1", "1"]);
 }
 
-fn cascades_into_a_listed_table_and_counts_it(backend: Backend) {
-    let shelf = shelf(backend, "ON DELETE CASCADE", &(tags("id AS dataset FROM items") + ITEMS));
-    assert_eq!(shelf.sweep(), 3);
-    assert_eq!(left(&shelf), ["1", "1"]);
+fn never_cascades_into_rows_that_have_not_gone_by_themselves(backend: Backend) {
+    for on_delete in ["ON DELETE CASCADE", "ON DELETE SET NULL"] {
+        let shelf = shelf(backend, on_delete, &(tags("id AS dataset FROM items") + ITEMS));
+        assert_eq!(counts(shelf.run(&["--json", "sweep"]).exits(0)), [1, 1, 0]);
+        assert_eq!(left(&shelf), ["1 2", "1 2"]);
+    }
 }
 
-fn never_cascades_into_rows_that_are_retained(backend: Backend) {
-    let shelf = shelf(backend, "ON DELETE CASCADE", &(tags("1 AS dataset UNION SELECT 2") + ITEMS));
-    shelf.run(&["sweep"]).exits(1).says("which that table's `keep` retains");
-    assert_eq!(left(&shelf), ["1 2 3", "1 2"]);
+#[test]
+fn sees_a_key_that_points_at_an_heir() {
+    let shelf = shelf(Backend::Postgres, "", ITEMS);
+    shelf.sql.run(
+        "CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (items); INSERT INTO heir VALUES (9, 2);
+         CREATE TABLE invoices (item INTEGER REFERENCES heir ON DELETE CASCADE); INSERT INTO invoices VALUES (9)",
+    );
+    shelf.run(&["sweep"]).exits(3).says("would cascade into invoices");
+}
+
+#[test]
+fn a_chain_of_several_lots_goes_in_one_run() {
+    let schema = format!(
+        "CREATE TABLE steps (owner INTEGER, n INTEGER PRIMARY KEY, previous INTEGER REFERENCES steps);
+         CREATE INDEX a ON steps (owner, n); CREATE INDEX b ON steps (previous);
+         INSERT INTO steps SELECT 2, i, CASE WHEN i > 300 THEN i - 300 END FROM {}",
+        crate::shelf::numbers(2500)
+    );
+    let config = "[[catalog.tables]]\nname = 'steps'\ndataset = 'owner'\nversion = 'n'\n\
+                  keep = 'SELECT 1 AS dataset, 1 AS min_version, 1 AS max_version'";
+    let shelf = Shelf::own(Backend::Sqlite, &schema, config);
+    assert_eq!(crate::own_tables::sweep_twice(&shelf), 2500);
+    assert_eq!(shelf.count("lakesweep_sightings"), 0);
 }
 
 fn deletes_a_chain_within_one_table(backend: Backend) {

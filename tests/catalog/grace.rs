@@ -15,7 +15,7 @@ on_both!(
     a_plan_does_not_start_the_grace,
     a_version_written_again_after_its_sweep_waits_again,
     sightings_of_consecutive_versions_are_one_row,
-    a_current_version_that_vanished_unrecorded_gets_the_grace,
+    a_dataset_that_vanished_unrecorded_gets_the_grace,
     a_pinned_version_stays,
     no_grace_needs_force,
 );
@@ -159,16 +159,15 @@ fn sightings_of_consecutive_versions_are_one_row(backend: Backend) {
     assert_eq!(shelf.count("lakesweep_sightings"), 0);
 }
 
-fn a_current_version_that_vanished_unrecorded_gets_the_grace(backend: Backend) {
+fn a_dataset_that_vanished_unrecorded_gets_the_grace(backend: Backend) {
     let shelf = Shelf::with_an_orphan(backend);
     shelf.sql.run(match backend {
         Backend::Sqlite => "DROP TRIGGER lakesweep_on_delete; DELETE FROM datasets",
         Backend::Postgres => "TRUNCATE datasets",
     });
     shelf.list("other", NOW);
-    shelf.sweep();
-    assert_eq!(shelf.versions("d"), [ago(50)]);
-    assert_eq!(shelf.sweep_at(NOW + 3 * HOUR), 10);
+    assert_eq!(shelf.sweep(), 0);
+    assert_eq!(shelf.sweep_at(NOW + 3 * HOUR), 20);
 }
 
 fn a_pinned_version_stays(backend: Backend) {

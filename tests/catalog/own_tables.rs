@@ -20,6 +20,8 @@ on_both!(
     deletes_a_large_version_in_pieces,
     plan_and_check_work_before_init_and_name_the_index,
     a_wrong_table_does_not_stop_the_next,
+    other_columns_start_the_grace_again,
+    sweeps_an_id_too_wide_for_keeps_type,
 );
 
 pub const SCHEMA: &str = "CREATE TABLE owners (id INTEGER PRIMARY KEY, head INTEGER);
@@ -275,4 +277,42 @@ fn changes_nothing_else_in_a_sqlite_database() {
     lake.run(&["init"]).exits(0);
     lake.run(&["sweep", "--force", "--compact"]).exits(0).says("deleted 3 rows").says("use VACUUM");
     assert_eq!(modes(), before);
+}
+
+fn other_columns_start_the_grace_again(backend: Backend) {
+    let shelf = ripe(backend);
+    shelf.sql.run("ALTER TABLE blobs ADD COLUMN heir INTEGER; UPDATE blobs SET heir = 2");
+    shelf.configure(&blobs(KEEP).replace("owner_id", "heir"));
+    assert_eq!(shelf.sweep(), 0);
+}
+
+fn sweeps_an_id_too_wide_for_keeps_type(backend: Backend) {
+    let schema =
+        SCHEMA.replace("owner_id INTEGER", "owner_id BIGINT").replace("(2, 1)", "(3000000000, 1)");
+    assert_eq!(sweep_twice(&Shelf::own(backend, &schema, &blobs(KEEP))), 3);
+}
+
+#[test]
+fn spellings_of_one_id_are_one_dataset() {
+    let schema = format!(
+        "CREATE TABLE owners (id TEXT, head); CREATE TABLE blobs (owner_id TEXT COLLATE NOCASE, revision); {INDEX}
+         INSERT INTO owners VALUES ('ann', 1); INSERT INTO blobs VALUES ('Bob', 1), ('bob', 1), ('BOB', 2), ('bob', 2)"
+    );
+    let shelf = Shelf::own(Backend::Sqlite, &schema, &blobs(KEEP));
+    shelf.pin("bob", 1);
+    shelf.configure(&format!("{}[leases]\nhard_limit = '1d'", blobs(KEEP)));
+    assert_eq!(sweep_twice(&shelf), 2);
+    assert_eq!(shelf.run(&["--json", "plan"]).count("held"), 2);
+    assert_eq!(shelf.count("blobs WHERE revision = 1"), 2);
+}
+
+#[test]
+fn sweeps_text_keys_in_a_database_that_is_not_unicode() {
+    let server = crate::support::Postgres::shared();
+    let admin = crate::support::Sql::try_open(&server.url("postgres")).unwrap();
+    admin.run("CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0");
+    let lake = Lake::on(&server.url("latin"));
+    lake.sql().run(&SCHEMA.replace("id INTEGER", "id TEXT"));
+    lake.configure(&blobs(KEEP));
+    lake.run(&["plan"]).exits(0).says("would keep 3 rows");
 }

@@ -195,3 +195,16 @@ fn sweeps_a_version_that_only_one_table_has(backend: Backend) {
     assert_eq!(shelf.sweep(), 12);
     assert_eq!(shelf.rows(), 10);
 }
+
+#[test]
+fn an_override_that_matches_nothing_is_named() {
+    let shelf = Shelf::with_an_orphan(Backend::Sqlite);
+    shelf.configure(
+        "[[retention.override]]\nsource = ' S '\nexpire_after = '90d'\n[[retention.override]]\ndatasets = 'D'",
+    );
+    for command in ["check", "sweep"] {
+        let ran = shelf.run(&[command]).exits(0).says("override number 2 matches no dataset");
+        assert!(!ran.stdout.contains("number 1"));
+    }
+    assert_eq!(shelf.rows(), 20);
+}

@@ -118,7 +118,8 @@ fn a_deadlock_is_retried() {
 
 #[test]
 fn a_restart_or_a_crash_in_mid_sweep_ends_like_an_undisturbed_run() {
-    let mut server = Postgres::start(&[]);
+    // The crash then loses the commits that were not synced.
+    let mut server = Postgres::start(&["wal_writer_delay=10s"]);
     let shelf = Shelf::on(Lake::on(&server.create_database()));
     shelf.list("d", ago(50));
     shelf.store("d", &[ago(50), ago(90)], 6000);

@@ -176,7 +176,7 @@ impl Db {
     pub fn insert<const N: usize>(&mut self, sql: &str, rows: &[[Value; N]]) -> Result<()> {
         const GROUP: usize = 32;
         let (groups, rest) = rows.split_at(rows.len() / GROUP * GROUP);
-        for (rows, size) in [(groups, GROUP), (rest, 1)] {
+        for (rows, size) in [(groups, GROUP), (rest, rest.len().max(1))] {
             let tuples: Vec<_> =
                 (0..size).map(|row| format!("({})", placeholders(1 + row * N, N))).collect();
             let sets: Vec<_> = rows.chunks(size).map(<[_]>::as_flattened).collect();

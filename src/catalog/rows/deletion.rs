@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::references::Cascaded;
 use super::{Owner, Scope, Slice, ids};
 use crate::catalog::db::{Db, Dialect};
 use crate::catalog::{Result, datasets};
@@ -14,9 +13,13 @@ impl Scope {
         if self.dialect == Dialect::Sqlite {
             return Ok(());
         }
-        db.script(&format!("SET LOCAL lock_timeout = {}", patience.as_millis()))?;
+        // A crash undoes an unsynced transaction whole, and the sweep then does it again.
+        let timeout = patience.as_millis();
+        db.script(&format!(
+            "SET LOCAL lock_timeout = {timeout}; SET LOCAL synchronous_commit = off"
+        ))?;
         let Some(own) = &self.own else { return datasets::lock(db, &ids(owners)) };
-        let read = own.keep.reads.iter().chain(own.references.reads());
+        let read = own.keep.reads.iter().chain(own.references.changing());
         let tables: Vec<_> = read.map(String::as_str).chain(["lakesweep_pins"]).collect();
         db.script(&format!("LOCK TABLE {} IN SHARE MODE", tables.join(", ")))
     }
@@ -26,26 +29,23 @@ impl Scope {
         self.dialect == Dialect::Postgres && self.is_built_in()
     }
 
+    /// Comes before the deletes of a transaction.
+    pub fn prefer_the_index(&self, db: &mut Db) -> Result<()> {
+        db.script(self.dialect.pick("", super::table::USE_THE_INDEX))
+    }
+
     /// Deletes whole slices, and says how many rows of each.
     pub fn delete(&self, db: &mut Db, slices: &[Slice<'_>]) -> Result<Vec<u64>> {
         let mut deleted = vec![0; slices.len()];
         for table in &self.tables {
-            // Where rows point at others of their own table, each round frees the next.
-            let chained = self.own.as_ref().is_some_and(|own| own.references.chained);
-            loop {
-                let round = table.delete(db, slices)?;
-                deleted.iter_mut().zip(&round).for_each(|(sum, rows)| *sum += rows);
-                if !chained || round.iter().all(|&rows| rows == 0) {
-                    break;
-                }
-            }
+            deleted.iter_mut().zip(table.delete(db, slices)?).for_each(|(sum, rows)| *sum += rows);
         }
         Ok(deleted)
     }
 
-    /// Whether [`Self::delete_piece`] may be used. A cascade is checked for a whole slice at once.
-    pub fn allows_pieces(&self) -> bool {
-        self.own.as_ref().is_none_or(|own| own.references.is_simple())
+    /// Whether rows point at others of their own table.
+    pub fn is_chained(&self) -> bool {
+        self.own.as_ref().is_some_and(|own| own.references.chained)
     }
 
     /// Deletes up to `limit` rows of a slice, of which earlier pieces were allowed `spent`.
@@ -66,19 +66,6 @@ impl Scope {
             }
         }
         Ok((deleted, true))
-    }
-
-    /// Runs `delete`, and says what it took along in other tables. It fails if those rows are retained.
-    pub fn with_cascades<T>(
-        &self,
-        db: &mut Db,
-        slices: &[Slice<'_>],
-        delete: impl FnOnce(&mut Db) -> Result<T>,
-    ) -> Result<(T, Vec<Cascaded>)> {
-        match &self.own {
-            Some(own) => own.references.with_cascades(db, &self.tables[0], slices, delete),
-            None => Ok((delete(db)?, Vec::new())),
-        }
     }
 
     /// How many rows of each slice a foreign key holds. A plan leaves out the keys of tables that are

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Slice;
+use super::{Scope, Slice};
 use crate::catalog::Result;
 use crate::catalog::db::{Db, Row, Value, params};
 use crate::config::RetentionConfig;
@@ -57,24 +57,27 @@ fn listing(row: Row<'_>) -> Listing {
 }
 
 /// Of the user's own tables no trigger keeps a record, so they have only pins.
-pub(super) fn histories(
-    db: &mut Db,
-    slices: &[Slice<'_>],
-    built_in: bool,
-    expired_by: Option<Timestamp>,
-) -> Result<Vec<History>> {
+pub(super) fn histories(db: &mut Db, scope: &Scope, slices: &[Slice<'_>]) -> Result<Vec<History>> {
+    let (built_in, expired_by, folds) =
+        (scope.is_built_in(), scope.expired_by, scope.tables[0].folds);
+    // Where several spellings are one dataset, a pin under any of them holds it.
+    let common = |id: &str| if folds { id.trim_end().to_lowercase() } else { id.into() };
     let owners: Vec<_> = slices.iter().map(|slice| slice.owner).collect();
     let ids = super::ids(&owners);
     let mut known: HashMap<String, History> = HashMap::new();
     let sql = "SELECT dataset_id, version, \
                (SELECT renewed_at FROM lakesweep_leases l WHERE l.holder = p.holder) \
-               FROM lakesweep_pins p WHERE dataset_id IN ({list})";
-    db.each_in(sql, &ids, |row| {
+               FROM lakesweep_pins p";
+    let pin = |row: Row<'_>| {
         if row.get::<Option<Timestamp>>(2)?.is_none_or(|renewed_at| Some(renewed_at) > expired_by) {
-            known.entry(row.get(0)?).or_default().pins.push(row.get(1)?);
+            known.entry(common(&row.get::<String>(0)?)).or_default().pins.push(row.get(1)?);
         }
         Ok(())
-    })?;
+    };
+    match folds {
+        true => db.each(sql, &[], pin)?,
+        false => db.each_in(&format!("{sql} WHERE dataset_id IN ({{list}})"), &ids, pin)?,
+    }
     known.values_mut().for_each(|history| history.pins.sort_unstable());
     if built_in {
         let sql = "SELECT id, source, current_version, listed, dropped_at FROM lakesweep_datasets \
@@ -86,7 +89,9 @@ pub(super) fn histories(
             Ok(())
         })?;
     }
-    let of = |slice: &Slice<'_>| known.get(slice.owner.id.as_str()).cloned().unwrap_or_default();
+    let of = |slice: &Slice<'_>| {
+        known.get(&common(slice.owner.id.as_str())).cloned().unwrap_or_default()
+    };
     let mut histories: Vec<_> = slices.iter().map(of).collect();
     if built_in {
         let sql = "SELECT version, retired_at FROM lakesweep_retired \

@@ -36,12 +36,14 @@ pub(super) fn own_table(db: &mut Db, config: &OwnTable) -> Result<(Table, Keep)>
         name,
         unreferenced: None,
         dialect,
+        folds: false,
         inventory: None,
     };
     if !is_indexed(db, &table)? {
         table.inventory = Some(Default::default());
     }
     let keep = keep(db, config, &table)?;
+    table.folds = !keep.matcher.is_exact();
     Ok((table, keep))
 }
 
@@ -166,6 +168,15 @@ fn type_of(db: &mut Db, source: &str, column: &str) -> Result<Option<String>> {
 
 /// Finds out what a column's collation ignores, by having it compare texts.
 fn folding(db: &mut Db, source: &str, column: &str) -> Result<Folding> {
+    let loose = format!(
+        "SELECT 1 FROM pg_collation WHERE NOT collisdeterministic \
+         AND oid = pg_collation_for((SELECT k.{column} FROM {source} LIMIT 0))::regcollation"
+    );
+    if db.dialect() == Dialect::Postgres && db.scalar::<i64>(&loose, &[])?.is_some() {
+        return mismatch(format!(
+            "{column} has a nondeterministic collation, under which lakesweep cannot tell which ids are equal"
+        ));
+    }
     let mut equal = |a: &str, b: &str| -> Result<bool> {
         let sql = format!(
             "SELECT count(*) FROM (SELECT k.{column} FROM {source} WHERE 1 = 0 \
@@ -173,10 +184,5 @@ fn folding(db: &mut Db, source: &str, column: &str) -> Result<Folding> {
         );
         Ok(db.scalar::<i64>(&sql, &[])? == Some(1))
     };
-    if equal("\u{e9}", "e\u{301}")? {
-        return mismatch(format!(
-            "{column} has a nondeterministic collation, under which lakesweep cannot tell which ids are equal"
-        ));
-    }
     Ok(Folding { case: equal("a", "A")?, trailing_spaces: equal("a", "a ")? })
 }

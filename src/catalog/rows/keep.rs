@@ -67,9 +67,14 @@ impl Keep {
         let mut rows = Vec::new();
         let mut visit = |row: Row<'_>| self.range(row).map(|range| rows.extend(range));
         db.script(dialect.pick("", "SAVEPOINT keep; SET LOCAL transaction_read_only = on"))?;
+        // A stored id can be too wide for the integer that `keep` returns.
+        let among = match (dialect, firsts.first()) {
+            (Dialect::Postgres, Some(Value::Int(_))) => "= ANY (ARRAY[{list}]::bigint[])",
+            _ => "IN ({list})",
+        };
         let read = match self.matcher.is_exact() {
             true => db.each_in(
-                &format!("{} WHERE k.{} IN ({{list}})", self.select(), self.key[0]),
+                &format!("{} WHERE k.{} {among}", self.select(), self.key[0]),
                 &firsts,
                 &mut visit,
             ),

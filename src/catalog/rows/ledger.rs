@@ -14,9 +14,9 @@ fn versions(row: Row<'_>) -> Result<Versions> {
 }
 
 impl Scope {
-    /// The name under which this scope's sightings are kept.
-    fn label(&self) -> &str {
-        &self.tables[0].name
+    /// The name under which this scope's sightings are kept. They say nothing of other columns.
+    fn label(&self) -> String {
+        format!("{} ({})", self.tables[0].name, self.tables[0].columns("t"))
     }
 
     /// The sorted sightings of each dataset, or `only` of one.
@@ -48,7 +48,7 @@ impl Scope {
         dropped: &[(&DatasetId, Sighting)],
         added: &[(&DatasetId, Sighting)],
     ) -> Result<()> {
-        let (label, now) = (self.label(), catalog::now(db)?);
+        let (label, now) = (&self.label(), catalog::now(db)?);
         let sql = "DELETE FROM lakesweep_sightings \
                    WHERE scope = $1 AND dataset_id = $2 AND first_version = $3";
         let keys = dropped.iter().map(|(id, s)| params![label, id.as_str(), s.versions.first]);
@@ -60,27 +60,34 @@ impl Scope {
         db.insert(sql, &rows.collect::<Vec<_>>())
     }
 
-    /// Forgets what dated versions that are gone, so that a namesake gets a grace of its own.
-    pub fn forget(&self, db: &mut Db, gone: &[(Slice<'_>, &Evidence<'_>)]) -> Result<()> {
-        let retired = gone.iter().filter(|(_, evidence)| !evidence.history.retired.is_empty());
+    /// Takes these slices out of the sightings. They come in the order in which they are swept.
+    pub fn forget_sightings(&self, db: &mut Db, slices: &[Slice<'_>]) -> Result<()> {
+        let label = params![self.label()];
+        let sets: Vec<_> =
+            slices.iter().map(|slice| [&bounds(slice)[..], &label].concat()).collect();
+        // Each slice shortens a run that goes on past it, until one holds all that is left.
+        let shorten = match self.is_chained() {
+            true => {
+                "last_version = $2 - 1 WHERE first_version < $2 AND last_version BETWEEN $2 AND $3"
+            }
+            false => {
+                "first_version = $3 + 1 WHERE first_version BETWEEN $2 AND $3 AND last_version > $3"
+            }
+        };
+        let ours = "scope = $4 AND dataset_id = $1";
+        db.execute_many(&format!("UPDATE lakesweep_sightings SET {shorten} AND {ours}"), &sets)?;
+        let inside = "first_version BETWEEN $2 AND $3 AND last_version <= $3";
         db.execute_many(
-            "DELETE FROM lakesweep_retired WHERE dataset_id = $1 AND version BETWEEN $2 AND $3",
-            &retired.map(|(slice, _)| bounds(slice)).collect::<Vec<_>>(),
-        )?;
-        let sighted = gone.iter().filter(|(_, evidence)| !evidence.sightings.is_empty());
-        let sets: Vec<_> = sighted
-            .map(|(slice, _)| [&bounds(slice)[..], &params![self.label()]].concat())
-            .collect();
-        let starts_inside = "scope = $4 AND dataset_id = $1 AND first_version BETWEEN $2 AND $3";
-        let whole =
-            format!("DELETE FROM lakesweep_sightings WHERE {starts_inside} AND last_version <= $3");
-        let rest = format!(
-            "UPDATE lakesweep_sightings SET first_version = $3 + 1 WHERE {starts_inside} AND last_version > $3"
-        );
-        // Each lot shortens a run that goes on past it, until one lot holds all that is left.
-        db.execute_many(&rest, &sets)?;
-        db.execute_many(&whole, &sets).map(drop)
+            &format!("DELETE FROM lakesweep_sightings WHERE {inside} AND {ours}"),
+            &sets,
+        )
+        .map(drop)
     }
+}
+
+pub(crate) fn forget_retirements(db: &mut Db, slices: &[Slice<'_>]) -> Result<()> {
+    let sql = "DELETE FROM lakesweep_retired WHERE dataset_id = $1 AND version BETWEEN $2 AND $3";
+    db.execute_many(sql, &slices.iter().map(bounds).collect::<Vec<_>>()).map(drop)
 }
 
 /// How many actions the run has committed. It waits for a commit that is under way.

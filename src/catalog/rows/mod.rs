@@ -13,7 +13,7 @@ mod table;
 use std::collections::BTreeSet;
 
 pub(crate) use key::Owner;
-pub(crate) use ledger::{mark_swept, tally_of_run};
+pub(crate) use ledger::{forget_retirements, mark_swept, tally_of_run};
 pub(crate) use table::{Slice, Tick};
 
 use super::datasets::Part;
@@ -109,11 +109,10 @@ impl Scope {
         config: &RetentionConfig,
         now: Timestamp,
     ) -> Result<RetainRanges> {
-        let Some(Own { keep, references }) = &mut self.own else {
-            return evidence::retained(db, config, now, None);
-        };
-        references.keeps().try_for_each(|keep| keep.read_all(db).map(drop))?;
-        keep.read_all(db)
+        match &mut self.own {
+            Some(own) => own.keep.read_all(db),
+            None => evidence::retained(db, config, now, None),
+        }
     }
 
     /// What these datasets retain at this moment.
@@ -183,7 +182,7 @@ impl Scope {
     /// What the catalog remembers of each slice.
     pub fn histories(&self, db: &mut Db, slices: &[Slice<'_>]) -> Result<Vec<History>> {
         match self.initialised && !slices.is_empty() {
-            true => evidence::histories(db, slices, self.is_built_in(), self.expired_by),
+            true => evidence::histories(db, self, slices),
             false => Ok(vec![History::default(); slices.len()]),
         }
     }

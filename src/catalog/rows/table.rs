@@ -16,7 +16,7 @@ const STEPS: usize = 4;
 /// A long read calls its [`Tick`] after this many rows.
 const TICK_ROWS: u64 = 1 << 14;
 /// Statistics that are missing or skewed must not turn each seek into a scan.
-const USE_THE_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
+pub(super) const USE_THE_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
                              SET LOCAL enable_sort = off; SET LOCAL plan_cache_mode = force_generic_plan";
 
 /// Is told how many rows a long read has seen, and can end it with an error.
@@ -49,6 +49,8 @@ pub(super) struct Table {
     /// The condition that no foreign key holds a row, if any can.
     pub unreferenced: Option<String>,
     pub dialect: Dialect,
+    /// Whether keys that are spelt differently can be equal.
+    pub folds: bool,
     /// Present if the table lacks its index.
     pub inventory: Option<Inventory>,
 }
@@ -68,6 +70,7 @@ impl Table {
             address: address.iter().map(|&column| column.into()).collect(),
             unreferenced: None,
             dialect,
+            folds: false,
             inventory: None,
         }
     }
@@ -153,8 +156,10 @@ impl Table {
         let start = self.in_order(None);
         let resume = self.in_order(Some(&placeholders(1, self.key.len())));
         let mut last = Vec::new();
+        // Where two spellings can be one key, only a seek tells where the next key begins.
+        let most = if self.folds { 0 } else { STEPS };
         loop {
-            let (after, mut steps) = (last.clone(), 0);
+            let (after, mut steps, mut is_cut) = (last.clone(), 0, false);
             db.scan(if after.is_empty() { &start } else { &resume }, &after, |row| {
                 let key = self.split(row).0;
                 if key == last {
@@ -163,9 +168,10 @@ impl Table {
                     (last, steps) = (key.to_vec(), 0);
                     visit(row)?;
                 }
-                Ok(if steps < STEPS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+                is_cut = steps >= most;
+                Ok(if is_cut { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
             })?;
-            if steps < STEPS {
+            if !is_cut {
                 return Ok(());
             }
         }
@@ -234,7 +240,7 @@ impl Table {
     }
 
     /// The condition that [`Self::arguments`] fills in: a slice or, without an index, one row of it.
-    pub fn within(&self) -> String {
+    fn within(&self) -> String {
         let width = self.key.len();
         let mut tests =
             vec![format!("({}) = ({})", qualified("t", &self.key), placeholders(1, width))];
@@ -264,7 +270,7 @@ impl Table {
     }
 
     /// Sets of parameters that together cover the slices, and the slice that each belongs to.
-    pub fn arguments(&self, slices: &[Slice<'_>]) -> (Vec<usize>, Vec<Vec<Value>>) {
+    fn arguments(&self, slices: &[Slice<'_>]) -> (Vec<usize>, Vec<Vec<Value>>) {
         let of = |(index, &slice)| self.arguments_of(slice).map(move |set| (index, set));
         slices.iter().enumerate().flat_map(of).unzip()
     }
@@ -310,7 +316,7 @@ impl Table {
     }
 
     /// The rows of a slice that can go.
-    pub fn deletable(&self) -> String {
+    fn deletable(&self) -> String {
         [Some(self.within()), self.unreferenced.clone()]
             .into_iter()
             .flatten()
@@ -319,7 +325,6 @@ impl Table {
     }
 
     fn delete_where(&self, db: &mut Db, condition: &str, sets: &[Vec<Value>]) -> Result<Vec<u64>> {
-        db.script(self.dialect.pick("", USE_THE_INDEX))?;
         db.execute_many(&format!("DELETE FROM {} AS t WHERE {condition}", self.name), sets)
     }
 
@@ -353,14 +358,21 @@ impl Table {
         let address = qualified("t", &self.address);
         let count = self.slice_width() + 1;
         let piece = format!("SELECT {address} FROM {name} AS t WHERE {deletable} LIMIT ${count}");
-        let condition = match self.dialect {
-            Dialect::Sqlite => format!("({address}) IN ({piece})"),
-            // Partitions repeat a ctid. `IS TRUE` keeps the planner from scanning the whole slice.
-            Dialect::Postgres => format!("t.ctid = ANY (ARRAY({piece})) AND ({deletable}) IS TRUE"),
-        };
         let sets: Vec<_> =
             self.arguments_of(slice).map(|set| [set, vec![limit.into()]].concat()).collect();
-        let deleted = self.delete_where(db, &condition, &sets)?[0];
+        let deleted = match self.dialect {
+            // Given `IN`, SQLite's planner may scan the whole table for each piece.
+            Dialect::Sqlite => {
+                let addresses = db.rows(&piece, &sets[0], |row| Ok(row.0.to_vec()))?;
+                let condition = format!("({address}) = ({})", placeholders(1, self.address.len()));
+                self.delete_where(db, &condition, &addresses)?.iter().sum()
+            }
+            // Partitions repeat a ctid. `IS TRUE` keeps the planner from scanning the whole slice.
+            Dialect::Postgres => {
+                let condition = format!("t.ctid = ANY (ARRAY({piece})) AND ({deletable}) IS TRUE");
+                self.delete_where(db, &condition, &sets)?[0]
+            }
+        };
         Ok((deleted, deleted < limit))
     }
 }

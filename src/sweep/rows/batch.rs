@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::Item;
 use super::pace::Pace;
 use super::survey::{Court, Dataset};
-use super::{Item, Turn};
 use crate::catalog;
 use crate::catalog::db::Db;
 use crate::catalog::rows::{self, Scope};
@@ -26,6 +26,10 @@ pub(super) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
+    pub fn new(dataset: &'a Dataset, lot: &'a Lot) -> Self {
+        Self { dataset, lot, deleted: 0, spent: 0 }
+    }
+
     pub fn rows_left(&self) -> u64 {
         self.lot.rows.saturating_sub(self.deleted)
     }
@@ -60,10 +64,10 @@ impl Fate {
 pub(super) struct Receipt {
     /// For the first jobs; time may have run out before the rest.
     pub fates: Vec<Fate>,
-    pub cascades: Vec<Action>,
     /// The run's count of actions, once this transaction has committed.
     pub tally: u64,
-    pub recheck: Duration,
+    /// How many rows a piece was allowed.
+    pub allowance: u64,
 }
 
 pub(super) struct Batch<'a> {
@@ -84,7 +88,6 @@ impl Batch<'_> {
 
         // Lock before reading: a writer that has yet to commit is then either waited for, or refused.
         scope.lock(db, &owners, patience)?;
-        let start = Instant::now();
         // Had the clock stepped back since the run began, a fresh record would look old.
         let court = Court { now: court.now.min(catalog::now(db)?), ..*court };
         let ranges = scope.retained_by(db, court.config, court.now, &owners)?;
@@ -97,60 +100,61 @@ impl Batch<'_> {
         let objections = jobs.iter().zip(&evidence).map(|(job, e)| e.objection(job.lot.versions));
         let objections: Vec<_> = objections.collect();
 
-        let recheck = start.elapsed();
-        let (fates, cascades) = self.delete(db, &objections, start + self.pace.allowed(recheck))?;
-        let tally = self.record(db, &fates, &evidence, &cascades)?;
-        Ok(Receipt { fates, cascades, tally, recheck })
+        let fates = self.delete(db, &objections)?;
+        let tally = self.record(db, &fates, &evidence)?;
+        Ok(Receipt { fates, tally, allowance: self.pace.rows })
     }
 
-    fn delete(
-        &self,
-        db: &mut Db,
-        objections: &[Option<Verdict>],
-        deadline: Instant,
-    ) -> catalog::Result<(Vec<Fate>, Vec<Action>)> {
-        let (mut fates, mut cascades) = (Vec::new(), Vec::new());
-        while fates.len() < self.jobs.len() && (fates.is_empty() || Instant::now() < deadline) {
+    fn delete(&self, db: &mut Db, objections: &[Option<Verdict>]) -> catalog::Result<Vec<Fate>> {
+        self.scope.prefer_the_index(db)?;
+        let (mut fates, deadline) = (Vec::new(), Instant::now() + self.pace.time());
+        while fates.len() < self.jobs.len() {
             let (jobs, objections) = (&self.jobs[fates.len()..], &objections[fates.len()..]);
-            if let Some(objection) = objections[0] {
-                fates.push(Fate::Spared(objection));
-                continue;
+            match objections[0] {
+                Some(objection) => fates.push(Fate::Spared(objection)),
+                None if self.scope.is_chained() => {
+                    fates.push(self.unravel(db, &jobs[0], deadline)?)
+                }
+                None => {
+                    let cleared =
+                        objections.iter().take_while(|objection| objection.is_none()).count();
+                    let stride = &jobs[..fitting(&jobs[..cleared], self.pace.rows / STRIDES)];
+                    fates.extend(self.delete_stride(db, stride)?);
+                }
             }
-            let cleared = objections.iter().take_while(|objection| objection.is_none()).count();
-            let stride = &jobs[..fitting(&jobs[..cleared], self.pace.rows / STRIDES)];
-            fates.extend(self.delete_stride(db, stride, &mut cascades)?);
+            if Instant::now() > deadline || matches!(fates.last(), Some(Fate::Begun(_))) {
+                break;
+            }
         }
-        Ok((fates, cascades))
+        Ok(fates)
     }
 
-    fn delete_stride(
-        &self,
-        db: &mut Db,
-        jobs: &[Job<'_>],
-        cascades: &mut Vec<Action>,
-    ) -> catalog::Result<Vec<Fate>> {
-        let scope = self.scope;
+    fn delete_stride(&self, db: &mut Db, jobs: &[Job<'_>]) -> catalog::Result<Vec<Fate>> {
         let slices: Vec<_> = jobs.iter().map(|job| job.dataset.slice(job.lot)).collect();
         let deleted = match jobs {
-            [job] if job.rows_left() > self.pace.rows && scope.allows_pieces() => {
-                match scope.delete_piece(db, slices[0], job.spent, self.pace.rows)? {
+            [job] if job.rows_left() > self.pace.rows => {
+                match self.scope.delete_piece(db, slices[0], job.spent, self.pace.rows)? {
                     (deleted, true) => vec![deleted],
                     (deleted, false) => return Ok(vec![Fate::Begun(deleted)]),
                 }
             }
-            _ => {
-                let (deleted, taken) =
-                    scope.with_cascades(db, &slices, |db| scope.delete(db, &slices))?;
-                cascades.extend(taken.into_iter().map(|taken| {
-                    let rows = Amount::rows(taken.rows);
-                    Action::new(Outcome::Deleted, &Turn::Cascade, self.place, taken.table, rows)
-                }));
-                deleted
-            }
+            _ => self.scope.delete(db, &slices)?,
         };
-        let referenced = scope.referenced(db, &slices, false)?;
+        let referenced = self.scope.referenced(db, &slices, false)?;
         let done = |(deleted, referenced)| Fate::Done { deleted, referenced };
         Ok(deleted.into_iter().zip(referenced).map(done).collect())
+    }
+
+    /// Where rows point at others of their own table, each round frees the next.
+    fn unravel(&self, db: &mut Db, job: &Job<'_>, deadline: Instant) -> catalog::Result<Fate> {
+        let (slice, mut deleted) = ([job.dataset.slice(job.lot)], 0);
+        while let round @ 1.. = self.scope.delete(db, &slice)?[0] {
+            deleted += round;
+            if Instant::now() > deadline {
+                return Ok(Fate::Begun(deleted));
+            }
+        }
+        Ok(Fate::Done { deleted, referenced: self.scope.referenced(db, &slice, false)?[0] })
     }
 
     /// All of this commits with the delete, so no crash can leave a half-swept version unmarked.
@@ -159,9 +163,9 @@ impl Batch<'_> {
         db: &mut Db,
         fates: &[Fate],
         evidence: &[Evidence<'_>],
-        cascades: &[Action],
     ) -> catalog::Result<u64> {
-        let (mut swept, mut gone, mut actions) = (Vec::new(), Vec::new(), cascades.to_vec());
+        let (mut swept, mut gone, mut actions) = (Vec::new(), Vec::new(), Vec::new());
+        let mut unsighted = Vec::new();
         for ((job, &fate), evidence) in self.jobs.iter().zip(fates).zip(evidence) {
             if fate.deleted() > 0 {
                 swept.push((&job.dataset.owner.id, job.lot, evidence));
@@ -174,14 +178,21 @@ impl Batch<'_> {
                     rows,
                 ));
             }
-            if matches!(fate, Fate::Done { referenced: 0, .. }) {
-                gone.push((job.dataset.slice(job.lot), evidence));
+            let (slice, is_gone) =
+                (job.dataset.slice(job.lot), matches!(fate, Fate::Done { referenced: 0, .. }));
+            // A namesake, or a version that falls out of use once more, gets a grace of its own.
+            if (is_gone || matches!(fate, Fate::Spared(_))) && !evidence.sightings.is_empty() {
+                unsighted.push(slice);
+            }
+            if is_gone && !evidence.history.retired.is_empty() {
+                gone.push(slice);
             }
         }
         if self.scope.is_built_in() {
             rows::mark_swept(db, &swept)?;
         }
-        self.scope.forget(db, &gone)?;
+        rows::forget_retirements(db, &gone)?;
+        self.scope.forget_sightings(db, &unsighted)?;
         catalog::log(db, self.run, &actions)
     }
 }

@@ -6,7 +6,7 @@ use crate::catalog::rows::{Owner, Scope, Slice};
 use crate::catalog::{self, Catalog};
 use crate::config::{Config, Database};
 use crate::report::{Action, Amount, Check, Outcome};
-use crate::retention::{Basis, Verdict, Versions};
+use crate::retention::{Basis, RetainRanges, Verdict, Versions};
 use crate::sweep::{self, Run};
 
 /// `explain` gives so many versions a line each, and groups the rest.
@@ -95,6 +95,16 @@ pub(in crate::sweep) fn check(config: &Config) -> Vec<Check> {
         _ => "ready for `plan`; run `lakesweep init` before the first sweep",
     };
     checks.push(Check::new(subject, Ok::<_, &str>(state)));
+    if config.catalog.tables.is_empty() {
+        let idle = retained(&mut catalog, config, None)
+            .map(|(_, all)| all.idle_overrides(&config.retention));
+        match idle {
+            Ok(idle) => {
+                checks.extend(idle.iter().map(|idle| Check::new("retention", Ok::<_, &str>(idle))))
+            }
+            Err(error) => checks.push(Check::new("datasets", Err::<&str, _>(error))),
+        }
+    }
     for (index, table) in config.catalog.tables.iter().enumerate() {
         let found = check_table(&mut catalog, config, index).unwrap_or_else(|e| Err(e.to_string()));
         checks.push(Check::new(format!("table {}", table.name), found));
@@ -102,13 +112,23 @@ pub(in crate::sweep) fn check(config: &Config) -> Vec<Check> {
     checks
 }
 
+fn retained(
+    catalog: &mut Catalog,
+    config: &Config,
+    index: Option<usize>,
+) -> catalog::Result<(Scope, RetainRanges)> {
+    let (mut scope, now) = (catalog.scope(index)?, catalog.now()?);
+    let ranges = catalog.read(|db| scope.retained(db, &config.retention, now))?;
+    Ok((scope, ranges))
+}
+
 fn check_table(
     catalog: &mut Catalog,
     config: &Config,
     index: usize,
 ) -> catalog::Result<Result<String, String>> {
-    let (mut scope, now) = (catalog.scope(Some(index))?, catalog.now()?);
-    let listed = catalog.read(|db| scope.retained(db, &config.retention, now))?.listed();
+    let (scope, ranges) = retained(catalog, config, Some(index))?;
+    let listed = ranges.listed();
     Ok(match (scope.refusal(), scope.missing_index()) {
         (Some(refusal), _) => Err(refusal.into()),
         (None, Some(index)) => {

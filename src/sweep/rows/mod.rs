@@ -151,8 +151,6 @@ enum Turn {
     Changed(crate::retention::Verdict),
     #[error("another program removed them first")]
     Gone,
-    #[error("they went with their parents, and their own `keep` does not retain them")]
-    Cascade,
     #[error("the dataset is listed, and has no rows")]
     NoRows,
     #[error(transparent)]
@@ -165,7 +163,6 @@ impl Reason for Turn {
             Self::Referenced => "foreign_key",
             Self::Changed(_) => "changed",
             Self::Gone => "gone",
-            Self::Cascade => "cascade",
             Self::NoRows => "no_rows",
             Self::Error(_) => "error",
         }

@@ -150,6 +150,9 @@ impl Survey {
                  are really gone, run `lakesweep sweep --force`"
             ));
         }
+        if scope.is_built_in() {
+            ranges.idle_overrides(court.config).iter().for_each(|idle| pass.note(idle));
+        }
         let sightings = run.read(|db| scope.sightings(db, None))?;
         let mut datasets = Vec::new();
         for (index, some) in stored.chunks(DATASETS_AT_ONCE).enumerate() {
