@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::renewer::lock;
 use super::{Error, ErrorKind, Manager, Request, Result};
@@ -71,17 +70,7 @@ impl Service {
             return Err(ErrorKind::Invalid.because("a token is one word of printable ASCII"));
         }
         let is_secure = urls.iter().any(|url| url.to_lowercase().starts_with("https"));
-        let roots = is_secure.then(|| rustls_native_certs::load_native_certs().certs);
-        let roots = roots.iter().flatten().map(|root| Certificate::from_der(root).to_owned());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::from(roots))
-            .unversioned_rustls_crypto_provider(crate::tls::provider());
-        // The token goes to the replicas alone: to no proxy, and after no redirect.
-        let agent = Agent::config_builder()
-            .tls_config(tls.build())
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
+        let agent = crate::tls::http_client(is_secure)
             .timeout_connect(Some(Duration::from_secs(5)))
             .build()
             .new_agent();

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use ureq::http::{Request, Response, Uri, header};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::address::Address;
@@ -59,19 +58,7 @@ enum Health {
 
 impl Cluster {
     pub(super) fn new(address: Address, patience: Patience) -> Self {
-        let is_secure = address.scheme == "https";
-        let roots =
-            if is_secure { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
-        let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::from(roots))
-            .unversioned_rustls_crypto_provider(crate::tls::provider());
-        let agent = Agent::config_builder()
-            .tls_config(tls.build())
-            // As for Hadoop's own client, a proxy in the environment is for the way out of the cluster.
-            .proxy(None)
-            .http_status_as_error(false)
-            .max_redirects(0)
+        let agent = crate::tls::http_client(address.scheme == "https")
             .max_idle_connections_per_host(rayon::current_num_threads() + 1)
             .timeout_connect(Some(CONNECT_WITHIN))
             .timeout_per_read(Some(SILENT_FOR))
