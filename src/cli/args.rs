@@ -6,6 +6,7 @@ use std::str::FromStr;
 use clap::{Args, Parser, Subcommand};
 
 use super::{hold, lease, serve, status};
+use crate::config::flink::Location;
 use crate::report::RunId;
 
 /// Removes what a data lake's writers leave behind, and only on proof
@@ -57,6 +58,9 @@ pub(super) enum Command {
         /// Give a SQLite catalog's free space back to the file system
         #[arg(long)]
         compact: bool,
+        /// Only there to point to `plan`
+        #[arg(long, hide = true)]
+        dry_run: bool,
     },
     /// Run as a service, and sweep on the schedule
     Serve(serve::Args),
@@ -82,8 +86,12 @@ pub(super) enum Command {
     Undo {
         /// A run's number, or `last` for the newest run that moved any
         run: Which,
-        #[command(flatten)]
-        pipeline: PipelineFlags,
+        /// The Flink output folder that was swept; no config file is read unless --config names one
+        #[arg(long, value_name = "DIR")]
+        flink_output: Option<Location>,
+        /// Not needed, and accepted so that a sweep's flags can be repeated
+        #[arg(long = "flink-state", hide = true, requires = "flink_output")]
+        _flink_state: Vec<String>,
     },
     /// Validate the config, and reach every database, root and etcd in it
     Check(PipelineFlags),

@@ -11,15 +11,17 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use super::args::{Cli, PipelineFlags, Scope, Which};
-use super::{Failure, Global, render, terminal};
+use super::{Failure, Global, render, terminal, undo};
 use crate::catalog::Catalog;
 use crate::config::Config;
+use crate::config::flink::Location;
+use crate::lease::real_path;
 use crate::report::{Check, Report, Status};
 use crate::sweep::{self, Control, Options};
 
 type Exit = Result<ExitCode, Failure>;
 
-fn exit_code(status: Status) -> Exit {
+pub(super) fn exit_code(status: Status) -> Exit {
     Ok(match status {
         Status::Done => ExitCode::SUCCESS,
         Status::Refused => Failure::REFUSED.into(),
@@ -39,18 +41,22 @@ pub(super) fn plan(global: &Global, scope: &Scope) -> Exit {
     let config = global.config_with(&scope.pipeline)?;
     let mut catalog = Catalog::open_read_only(&config.catalog)?;
     let options = Options { force: scope.force, validate: scope.validate, compact: false };
-    attend(global, |control| sweep::plan(&mut catalog, &config, options, control))
+    attend(global, scope, |control| sweep::plan(&mut catalog, &config, options, control))
 }
 
 pub(super) fn sweep(global: &Global, scope: &Scope, compact: bool) -> Exit {
     let config = global.config_with(&scope.pipeline)?;
     let mut catalog = Catalog::open(&config.catalog)?;
     let options = Options { force: scope.force, validate: scope.validate, compact };
-    attend(global, |control| sweep::sweep(&mut catalog, &config, options, control))
+    attend(global, scope, |control| sweep::sweep(&mut catalog, &config, options, control))
 }
 
 /// Runs a plan or a sweep with a progress bar and Ctrl-C, and prints its report.
-fn attend(global: &Global, run: impl FnOnce(Control<'_>) -> Result<Report, sweep::Error>) -> Exit {
+fn attend(
+    global: &Global,
+    scope: &Scope,
+    run: impl FnOnce(Control<'_>) -> Result<Report, sweep::Error>,
+) -> Exit {
     let stop = terminal::stop_on_signal().map_err(Failure::failed)?;
     let bar = terminal::Bar::new();
     let report = run(Control {
@@ -60,7 +66,10 @@ fn attend(global: &Global, run: impl FnOnce(Control<'_>) -> Result<Report, sweep
     });
     drop(bar);
     let report = report?;
-    global.print(&report, || render::report(&report, global.verbose));
+    global.print(&report, || {
+        render::report(&report, global.verbose)
+            + &undo::hint(global, scope.pipeline.flink_output.as_deref(), &report)
+    });
     exit_code(report.status)
 }
 
@@ -86,7 +95,11 @@ pub(super) fn one_run(global: &Global, Which(run): Which) -> Exit {
         actions: Actions,
     }
     let document = Document { run: &record, report: &report, actions: &actions };
-    global.print(&document, || render::one_run(&record, report.as_ref(), &actions, global.verbose));
+    global.print(&document, || {
+        let hint = report.as_ref().map(|report| undo::hint(global, None, report));
+        render::one_run(&record, report.as_ref(), &actions, global.verbose)
+            + &hint.unwrap_or_default()
+    });
     Ok(ExitCode::SUCCESS)
 }
 
@@ -95,9 +108,7 @@ pub(super) fn explain(global: &Global, pipeline: &PipelineFlags, subject: &str) 
     let mut catalog = Catalog::open_read_only(&config.catalog)?;
     let verdicts = sweep::explain(&mut catalog, &config, subject)?;
     if verdicts.is_empty() {
-        return Err(Failure::failed(format!(
-            "{subject:?} is neither a dataset in the catalog nor a file below a Flink output or a lease root"
-        )));
+        return Err(Failure::failed(unexplained(&config, subject)));
     }
     global.print(&json!({ "subject": subject, "verdicts": verdicts }), || {
         render::verdicts(&verdicts)
@@ -105,26 +116,27 @@ pub(super) fn explain(global: &Global, pipeline: &PipelineFlags, subject: &str) 
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) fn undo(global: &Global, pipeline: &PipelineFlags, Which(run): Which) -> Exit {
-    let config = global.config_with(pipeline)?;
-    // The quarantine is enough by itself, so a catalog that is lost must not stand in the way.
-    let history = Catalog::open_read_only(&config.catalog).and_then(|mut catalog| {
-        let record = run.map(|run| catalog.run(run)).transpose()?.flatten();
-        Ok((catalog.quarantine_places()?, record.map(|record| record.started_at)))
-    });
-    let (places, started_at) = history.unwrap_or_default();
-    let undone = sweep::undo(&config, &places, run, started_at).map_err(Failure::failed)?;
-    let Some((run, passes)) = undone else {
-        let whose = run.map_or("any run".into(), |run| format!("run {run}"));
-        return Err(Failure::failed(format!(
-            "no file of {whose} is in quarantine; files are purged after `quarantine.keep`, and \
-             deleted rows cannot be put back"
-        )));
+/// Why there is no verdict on `subject`.
+fn unexplained(config: &Config, subject: &str) -> String {
+    let Ok(Location::Local(path)) = subject.parse() else {
+        return format!(
+            "{subject:?} is neither a dataset in the catalog nor a file below a Flink output"
+        );
     };
-    let status = Status::after(&passes);
-    let document = json!({ "run": run, "status": status, "passes": passes });
-    global.print(&document, || render::undone(run, &passes, global.verbose));
-    exit_code(status)
+    let is_below = |root: &Location| matches!(root, Location::Local(root) if real_path(&path).starts_with(real_path(root)));
+    match path.symlink_metadata() {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            format!("{subject:?} is neither a dataset in the catalog nor a path that exists")
+        }
+        Err(cause) => format!("{subject:?} is no dataset in the catalog, and as a path: {cause}"),
+        Ok(_) if config.roots().iter().any(is_below) => {
+            format!("{subject:?} holds no temporary file, so a sweep leaves it alone")
+        }
+        Ok(_) => format!(
+            "{subject:?} is below no Flink output or lease root; give --flink-output and \
+             --flink-state, or a --config that names its root"
+        ),
+    }
 }
 
 pub(super) fn check(global: &Global, pipeline: &PipelineFlags) -> Exit {

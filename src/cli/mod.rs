@@ -9,6 +9,7 @@ mod serve;
 mod settings;
 mod status;
 mod terminal;
+mod undo;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -29,13 +30,16 @@ pub fn main() -> ExitCode {
     let result = match command {
         Command::Init => commands::init(&global),
         Command::Plan(scope) => commands::plan(&global, &scope),
-        Command::Sweep { scope, compact } => commands::sweep(&global, &scope, compact),
+        Command::Sweep { dry_run: true, .. } => Err(Failure::usage(
+            "there is no --dry-run; `lakesweep plan` shows what a sweep would do, and writes nothing",
+        )),
+        Command::Sweep { scope, compact, .. } => commands::sweep(&global, &scope, compact),
         Command::Serve(args) => serve::run(&global, args),
         Command::Status(args) => status::run(&global, args),
         Command::Runs { run: Some(run), .. } => commands::one_run(&global, run),
         Command::Runs { run: None, limit } => commands::runs(&global, limit),
         Command::Explain { subject, pipeline } => commands::explain(&global, &pipeline, &subject),
-        Command::Undo { run, pipeline } => commands::undo(&global, &pipeline, run),
+        Command::Undo { run, flink_output, .. } => undo::run(&global, flink_output, run),
         Command::Check(pipeline) => commands::check(&global, &pipeline),
         Command::Lease(args) => lease::run(&global, args),
         Command::Hold(args) => hold::run(&global, args),

@@ -48,10 +48,6 @@ pub(super) fn report(report: &Report, verbose: bool) -> String {
         None => format!("Plan{}: {changes}. Nothing was changed.\n", trouble(report.status)),
         Some(run) => format!("Run {run} took {took}{}: {changes}.\n", trouble(report.status)),
     };
-    let moved = report.passes.iter().any(|pass| pass.total(Outcome::Quarantined).count > 0);
-    if let Some(run) = report.run.filter(|_| moved) {
-        text += &format!("`lakesweep undo {run}` puts the files back.\n");
-    }
     text
 }
 

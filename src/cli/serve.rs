@@ -13,7 +13,7 @@ use crate::service::{self, Error};
 pub(super) struct Args {
     /// The replica's port, in place of the one in `http.listen`
     #[arg(long, env = "LAKESWEEP_PORT")]
-    port: Option<u16>,
+    pub port: Option<u16>,
 }
 
 impl Args {

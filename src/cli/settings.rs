@@ -25,8 +25,18 @@ impl Global {
     }
 
     pub(super) fn config_with(&self, flags: &PipelineFlags) -> Result<Config, Failure> {
-        let file =
-            self.config_file().filter(|_| self.config.is_some() || flags.flink_output.is_none());
+        let mut config = self.base_config(flags.flink_output.is_some())?;
+        if let Some(output) = &flags.flink_output {
+            let here = env::current_dir().map_err(Failure::failed)?;
+            let pipeline = Pipeline::from_flags(output, &flags.flink_state, &here);
+            config.flink.push(pipeline.map_err(Failure::usage)?);
+        }
+        Ok(config)
+    }
+
+    /// With `--flink-output`, only a file that is named is read.
+    pub(super) fn base_config(&self, has_output_flag: bool) -> Result<Config, Failure> {
+        let file = self.config_file().filter(|_| self.config.is_some() || !has_output_flag);
         let mut config = match file {
             Some(file) => Config::load(file).map_err(Failure::usage)?,
             None => Config::without_file(&self.state_folder()?).map_err(Failure::usage)?,
@@ -37,10 +47,6 @@ impl Global {
                 Database::Sqlite(path) => Database::Sqlite(here.join(path)),
                 other => other,
             };
-        }
-        if let Some(output) = &flags.flink_output {
-            let pipeline = Pipeline::from_flags(output, &flags.flink_state, &here);
-            config.flink.push(pipeline.map_err(Failure::usage)?);
         }
         Ok(config)
     }

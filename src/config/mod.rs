@@ -114,6 +114,12 @@ impl Config {
         Ok(config)
     }
 
+    /// Every Flink output and lease root.
+    pub fn roots(&self) -> Vec<flink::Location> {
+        let outputs = self.flink.iter().map(|pipeline| pipeline.output.clone());
+        outputs.chain(self.leases.roots.iter().cloned().map(flink::Location::Local)).collect()
+    }
+
     fn settle(&mut self, base: &Path) -> Result<(), Invalid> {
         self.catalog.settle(base)?;
         self.retention.settle(!self.catalog.tables.is_empty())?;

@@ -26,8 +26,34 @@ const PAUSES_MS: [u64; 5] = [0, 10, 50, 200, 500];
 pub(crate) fn open(location: &Location) -> Result<Handle, String> {
     storage::open(location, Links::Follow).map_err(|error| {
         let error = storage::explain(&error, location);
-        format!("cannot open the state folder {location}: {error}; mount it, or correct `state`")
+        let advice = match location.path().ends_with(METADATA) {
+            true => "give the folder that holds this file",
+            false => "mount it, or correct `state`",
+        };
+        format!("cannot open the state folder {location}: {error}; {advice}")
     })
+}
+
+/// Whether a `state` folder has any snapshot. None is read.
+pub(crate) fn has_snapshot(location: &Location) -> Result<bool, String> {
+    fn search(path: &Path, folder: &Handle, depth: usize) -> Result<bool, String> {
+        check_depth(path, depth)?;
+        let entries = Entries::of(path, folder)?;
+        if entries.has_metadata {
+            return Ok(true);
+        }
+        let checkpoints = entries.checkpoints.iter().map(|(_, name)| name);
+        for name in checkpoints.chain(entries.others_to_search(entries.is_job(path))) {
+            let path = path.join(name);
+            if let Some(child) = present(&path, folder.child(name))?
+                && search(&path, &child, depth + 1)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+    search(Path::new(&location.to_string()), &open(location)?, 0)
 }
 
 /// Reads all snapshots, marking in `index` what they name. Anything less is an error.
@@ -79,25 +105,49 @@ struct Entries {
     others: Vec<OsString>,
 }
 
+impl Entries {
+    fn of(path: &Path, folder: &Handle) -> Result<Self, String> {
+        let mut entries = Self::default();
+        let listed = folder.list(&mut |entry| match (entry.kind, checkpoint_number(entry.name)) {
+            (Kind::Folder, Some(number)) => entries.checkpoints.push((number, entry.name.into())),
+            (Kind::Folder, None) if !walk::is_foreign(entry.name) => {
+                entries.others.push(entry.name.into());
+            }
+            _ => entries.has_metadata |= entry.name == METADATA,
+        });
+        present(path, listed)?;
+        entries.checkpoints.sort();
+        entries.others.sort();
+        Ok(entries)
+    }
+
+    fn is_job(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        !self.checkpoints.is_empty() || jobs::is_job_id(name.as_encoded_bytes())
+    }
+
+    /// A job's shared folders can hold millions of files of keyed state, and never a snapshot.
+    fn others_to_search(&self, is_job: bool) -> impl Iterator<Item = &OsString> {
+        self.others
+            .iter()
+            .filter(move |name| !(is_job && SHARED.iter().any(|shared| *name == shared)))
+    }
+}
+
 impl Scan<'_> {
     fn visit(&mut self, path: &Path, folder: &Handle, depth: usize) -> Result<(), String> {
-        if depth > MAX_DEPTH {
-            return Err(format!("{} lies in a loop of links; remove the link", path.display()));
-        }
+        check_depth(path, depth)?;
         let mut entries = self.list(path, folder)?;
         if entries.has_metadata {
             self.snapshot(path, folder, None)?;
         }
-        let name = path.file_name().unwrap_or_default();
-        let is_job = !entries.checkpoints.is_empty() || jobs::is_job_id(name.as_encoded_bytes());
+        let is_job = entries.is_job(path);
         if !entries.checkpoints.is_empty() && !self.done.contains(path) {
             entries = self.job(path, folder, entries)?;
         }
-        for name in &entries.others {
-            // These can hold millions of files of keyed state, and never a snapshot.
-            let is_shared = is_job && SHARED.iter().any(|shared| name == shared);
+        for name in entries.others_to_search(is_job) {
             let path = path.join(name);
-            if !is_shared && let Some(child) = present(&path, folder.child(name))? {
+            if let Some(child) = present(&path, folder.child(name))? {
                 self.visit(&path, &child, depth + 1)?;
             }
         }
@@ -181,23 +231,19 @@ impl Scan<'_> {
         if self.is_stopped() {
             return Err("the run was stopped".into());
         }
-        let mut entries = Entries::default();
-        let listed = folder.list(&mut |entry| match (entry.kind, checkpoint_number(entry.name)) {
-            (Kind::Folder, Some(number)) => entries.checkpoints.push((number, entry.name.into())),
-            (Kind::Folder, None) if !walk::is_foreign(entry.name) => {
-                entries.others.push(entry.name.into());
-            }
-            _ => entries.has_metadata |= entry.name == METADATA,
-        });
-        present(path, listed)?;
-        entries.checkpoints.sort();
-        entries.others.sort();
-        Ok(entries)
+        Entries::of(path, folder)
     }
 
     fn is_stopped(&self) -> bool {
         (self.reader.stop)()
     }
+}
+
+fn check_depth(path: &Path, depth: usize) -> Result<(), String> {
+    if depth > MAX_DEPTH {
+        return Err(format!("{} lies in a loop of links; remove the link", path.display()));
+    }
+    Ok(())
 }
 
 fn checkpoint_number(name: &OsStr) -> Option<u64> {

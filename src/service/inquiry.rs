@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
+
 use super::overview::Overview;
 use super::status::{Live, Problem, Source, Status};
 use crate::catalog::{self, Catalog};
@@ -19,7 +21,8 @@ pub(crate) fn status(config: &Config) -> Result<Status, catalog::Error> {
     let overview = read(config)?;
     let (id, has_been_led) =
         (&overview.leadership.catalog_id, overview.leadership.leader.is_some());
-    let local = (has_been_led || config.cluster.is_some()).then(|| ask(&config.http.listen));
+    let local =
+        (has_been_led || config.cluster.is_some()).then(|| ask::<Live>(&config.http.listen));
     let live = match (local.flatten().filter(|live| live.catalog_id == *id), &config.cluster) {
         (Some(live), _) => live,
         (None, Some(cluster)) => match block_on(cluster::replicas(cluster, id)) {
@@ -52,7 +55,8 @@ fn read(config: &Config) -> Result<Overview, catalog::Error> {
     Overview::read(&mut Catalog::open_read_only(&config.catalog)?, &config.schedule, None)
 }
 
-fn ask(listen: &Listen) -> Option<Live> {
+/// What the replica at this address says of itself.
+pub(crate) fn ask<T: DeserializeOwned>(listen: &Listen) -> Option<T> {
     let request = ureq::get(format!("http://{listen}/status")).config();
     let request = request.proxy(None).max_redirects(0).timeout_global(Some(PATIENCE)).build();
     request.call().ok()?.body_mut().read_json().ok()

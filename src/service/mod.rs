@@ -25,7 +25,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
-pub(crate) use inquiry::{check, status};
+pub(crate) use inquiry::{ask, check, status};
 use sd_notify::NotifyState;
 pub(crate) use status::{Role, Status};
 use tokio::net::TcpListener;

@@ -203,7 +203,10 @@ pub(super) fn check(config: &Config) -> Vec<Check> {
         };
         checks.push(Check::new(format!("Flink output {output}"), found));
         for folder in &one.site.pipeline.state {
-            let reached = crate::flink::state::open(folder).map(|_| "readable");
+            let reached = crate::flink::state::has_snapshot(folder).map(|has| match has {
+true => "readable",
+false => "it holds no checkpoint or savepoint; is it the right folder, and not the output?",
+});
             checks.push(Check::new(format!("Flink state {folder}"), reached));
         }
     }

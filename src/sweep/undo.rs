@@ -6,7 +6,6 @@ use std::io::ErrorKind;
 
 use super::files::{Root, Step, Work};
 use super::quarantine::{prune, report_unlisted};
-use crate::config::Config;
 use crate::config::flink::Location;
 use crate::flink::survey::resolve;
 use crate::report::{Outcome, Pass, PassKind, Reason, RunId};
@@ -16,18 +15,18 @@ use crate::storage::{self, Handle, Links};
 use crate::time::Timestamp;
 
 /// Puts back the files that `run` moved or, for `None`, those of the newest run that moved any.
-/// It looks in the config's roots and in `remembered`, the places that the history names.
+/// It looks in the `configured` roots and in `remembered`, the places that the history names.
 /// `started_at` is when `run` began, if the history knows.
 ///
 /// Returns the run and a pass for each root, or `None` if no such files are in quarantine.
 /// It is an error if none were found and a root could not be searched.
 pub fn undo(
-    config: &Config,
+    configured: &[Location],
     remembered: &[String],
     run: Option<RunId>,
     started_at: Option<Timestamp>,
 ) -> Result<Option<(RunId, Vec<Pass>)>, String> {
-    let (places, mut unsearched) = places(config, remembered);
+    let (places, mut unsearched) = places(configured, remembered);
     let batches = places.iter().flat_map(|place| &place.batches);
     let mut runs: Vec<_> = batches.filter_map(|batch| Some((batch.at, batch.run?))).collect();
     runs.retain(|&(_, id)| run.is_none_or(|run| run == id));
@@ -51,10 +50,7 @@ struct Place {
 }
 
 /// The roots, each once, and a failed pass for each that cannot be searched.
-fn places(config: &Config, remembered: &[String]) -> (Vec<Place>, Vec<Pass>) {
-    let outputs = config.flink.iter().map(|pipeline| pipeline.output.clone());
-    let configured: Vec<_> =
-        outputs.chain(config.leases.roots.iter().cloned().map(Location::Local)).collect();
+fn places(configured: &[Location], remembered: &[String]) -> (Vec<Place>, Vec<Pass>) {
     let remembered = remembered.iter().filter_map(|place| place.parse().ok());
     let (mut places, mut unsearched, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for location in configured.iter().cloned().chain(remembered) {

@@ -1,5 +1,6 @@
 //! The commands around a sweep, as people use them.
 
+use crate::metadata::{Piece, Stream};
 use crate::site::{DAY, JOB_A, Site};
 use crate::support::Ran;
 
@@ -14,10 +15,45 @@ fn plan_sweep_and_undo_need_no_config() {
     let output = format!("file://{}", site.path("out").display());
     run(&["plan", "--flink-output", &output, "--flink-state", "state"]).says("would quarantine 1");
     assert!(!site.has(".local"));
+    Ran::of(site.binary().args(["undo", "1"])).exits(1).says("no folder is known");
     run(&["sweep", "--flink-output", &output, "--flink-state", "state"]);
     assert!(!site.has(&orphan));
     run(&["undo", "last"]);
     assert!(site.has(&orphan));
+}
+
+#[test]
+fn the_hint_undoes_its_own_run_and_not_that_of_the_config_in_the_folder() {
+    for more in [&[][..], &["--catalog", "my catalog.db"]] {
+        let site = Site::live();
+        let configured = site.orphan();
+        site.run(&["sweep"]).exits(0).says("`lakesweep undo 1 --config ");
+        let needed = site.temporary("it's out/p", 2000 * DAY);
+        let orphan = site.temporary("it's out/p", 2000 * DAY);
+        let state = [Piece::Operator(Stream::Inline(Site::naming(&[&needed])))];
+        site.snapshot(&format!("other/{JOB_A}/chk-1"), 1, 1000 * DAY, &state);
+        Ran::of(site.binary().arg("init").args(more)).exits(0);
+        let flags = ["sweep", "--flink-output", "it's out", "--flink-state", "other"];
+        let said = Ran::of(site.binary().args(flags).args(more)).exits(0).stdout;
+        assert!(!site.has(&orphan));
+        let hint = shlex::split(said.rsplit('`').nth(1).unwrap()).unwrap();
+        assert!(more.iter().all(|word| hint.contains(&word.to_string())), "{hint:?}");
+        Ran::of(site.binary().args(&hint[1..])).exits(0);
+        assert!(site.has(&orphan) && !site.has(&configured));
+    }
+}
+
+#[test]
+fn a_likely_slip_in_the_flags_is_answered_with_what_to_do() {
+    let site = Site::live();
+    site.run(&["sweep", "--dry-run"]).exits(2).says("`lakesweep plan`");
+    let run = |command, output, state| {
+        Ran::of(site.binary().args([command, "--flink-output", output, "--flink-state", state]))
+    };
+    let metadata = format!("state/{JOB_A}/chk-1/_metadata");
+    run("plan", "out", &metadata).exits(1).says("give the folder that holds this file");
+    run("check", "state", "out").says("holds no checkpoint or savepoint");
+    run("check", "out", "state").says("state: readable");
 }
 
 #[test]
@@ -43,7 +79,10 @@ fn explain_takes_a_file_or_a_folder_however_it_is_spelt() {
         assert_eq!(site.reason(subject), "abandoned", "{subject}");
     }
     assert_eq!(site.json(&["explain", "out"])["verdicts"].as_array().unwrap().len(), 2);
-    site.run(&["explain", "out/q/absent"]).exits(1);
+    site.run(&["explain", "out/q/absent"]).exits(1).says("nor a path that exists");
+    site.run(&["explain", "lakesweep.toml"]).exits(1).says("give --flink-output");
+    std::fs::create_dir(site.path("out/empty")).unwrap();
+    site.run(&["explain", "out/empty"]).exits(1).says("holds no temporary file");
     site.sweeps(&[&orphan]);
     let quarantined = site.below("out/.lakesweep").pop_first().unwrap();
     assert_eq!(site.reason(quarantined.to_str().unwrap()), "in_quarantine");

@@ -114,7 +114,12 @@ fn undo_takes_one_run_and_last_skips_runs_that_moved_nothing() {
     site.run(&["undo", "1"]).exits(0);
     assert!(site.has(first) && site.has(third));
     assert_eq!(site.quarantined(), paths(&[&second]));
-    site.run(&["undo", "4"]).exits(1).says("no file of run 4");
+    site.run(&["undo", "4"]).exits(1).says("run 4 moved no file");
+    site.run(&["undo", "1"]).exits(1).says("put back already");
+    site.run(&["undo", "5"]).exits(1).says("there is no run 5");
+    site.run(&["undo", "1", "--catalog", "other.db", "--flink-output", "absent"])
+        .exits(1)
+        .says("absent");
 }
 
 #[test]

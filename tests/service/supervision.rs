@@ -29,6 +29,18 @@ fn a_reload_takes_a_good_config_and_leaves_the_old_one_running_after_a_bad_one()
 }
 
 #[test]
+fn status_asks_the_replica_when_the_config_cannot_be_used() {
+    let lake = Lake::new(Backend::Sqlite);
+    let replica = Replica::start(&lake, "[schedule]\nevery = '2h'");
+    replica.reload("evry = 1");
+    replica.complains("evry");
+    lake.configure("evry = 1");
+    let status = |more: &[&str]| lake.run(&[&["status", "--port", replica.port()], more].concat());
+    status(&[]).exits(2).says("error: ").says("every 2h").says("the old config stays in use");
+    assert_eq!(status(&["--json"]).json()["replica"], *replica.name);
+}
+
+#[test]
 fn what_a_reload_protects_is_spared_by_the_run_under_way() {
     let lake = Lake::new(Backend::Sqlite);
     let garbage = Garbage::slow(&lake);
