@@ -76,7 +76,7 @@ impl Catalog {
                 // A sweep restarts the log well before that size, so no renewal waits while its
                 // pages are checkpointed.
                 Some(mode) if mode == "wal" => {
-                    self.db.script("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 25000")
+                    self.db.script("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 12000")
                 }
                 _ => Ok(()),
             },

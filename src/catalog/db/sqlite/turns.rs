@@ -1,6 +1,6 @@
 //! What happens between the transactions of a long job: checkpoints, and room for other writers.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -18,7 +18,7 @@ use crate::catalog::db::Access;
 
 const CHECKPOINT: &str = "PRAGMA wal_checkpoint(PASSIVE)";
 /// The log starts over only if a checkpoint has caught up, so one is waited for once it has this many pages.
-const MAX_LOG_PAGES: i64 = 12_000;
+const MAX_LOG_PAGES: i64 = 6000;
 const RESTART_POLLS: i32 = 10;
 const MAX_GAP: Duration = Duration::from_millis(100);
 
@@ -74,9 +74,12 @@ impl Turns {
     fn checkpoint_behind(&mut self, path: &Path) {
         if self.behind.as_ref().is_none_or(JoinHandle::is_finished) {
             let path = path.to_owned();
-            // If this fails, so does the next checkpoint that is waited for.
-            let checkpoint =
-                move || drop(file::open(&path, Access::Write).map(|c| c.execute_batch(CHECKPOINT)));
+            // If this fails, so does the next checkpoint that is waited for. SQLite leaves the file's
+            // sync to that one, which then has less to wait for.
+            let checkpoint = move || {
+                drop(file::open(&path, Access::Write).map(|c| c.execute_batch(CHECKPOINT)));
+                drop(kept_open(&path).map(File::sync_data));
+            };
             self.behind = thread::Builder::new().spawn(checkpoint).ok();
         }
     }
@@ -108,14 +111,16 @@ fn is_wal(connection: &Connection) -> Result<bool> {
 
 /// Whether another process has a lock on the file, if that can be told.
 fn is_locked_elsewhere(path: &Path) -> Option<bool> {
-    // These are never closed: that would drop every lock that SQLite holds on the file in this process.
+    let holder = fcntl_getlk(kept_open(path)?, &Flock::from(FlockType::WriteLock));
+    holder.ok().map(|holder| holder.is_some())
+}
+
+/// It is never closed: that would drop every lock that SQLite holds on the file in this process.
+fn kept_open(path: &Path) -> Option<&'static File> {
     static FILES: Mutex<BTreeMap<(u64, u64), &File>> = Mutex::new(BTreeMap::new());
     let found = path.metadata().ok()?;
-    let mut files = FILES.lock().unwrap_or_else(PoisonError::into_inner);
-    let file = match files.get(&(found.dev(), found.ino())) {
-        Some(&file) => file,
-        None => &*Box::leak(Box::new(File::open(path).ok()?)),
-    };
-    files.insert((found.dev(), found.ino()), file);
-    fcntl_getlk(file, &Flock::from(FlockType::WriteLock)).ok().map(|holder| holder.is_some())
+    match FILES.lock().unwrap_or_else(PoisonError::into_inner).entry((found.dev(), found.ino())) {
+        Entry::Occupied(known) => Some(*known.get()),
+        Entry::Vacant(new) => Some(*new.insert(Box::leak(Box::new(File::open(path).ok()?)))),
+    }
 }
