@@ -1,6 +1,6 @@
 //! Catalogs to sweep. One is built once, and each contestant gets a fresh copy.
 
-use std::fs::{self, File};
+use std::fs;
 
 use crate::lakes::{Backend, HOUR, Lake, Postgres, Sql};
 
@@ -78,7 +78,7 @@ impl<'a> Original<'a> {
         let Some(server) = self.server else {
             let lake = Lake::bare(Backend::Sqlite);
             fs::copy(&self.lake.database, &lake.database).unwrap();
-            File::open(&lake.database).unwrap().sync_all().unwrap();
+            rustix::fs::sync();
             return lake;
         };
         let (admin, name) = (

@@ -50,7 +50,7 @@ impl Sqlite {
             polls < PATIENCE.get()
         }))?;
         connection.set_prepared_statement_cache_capacity(128);
-        connection.execute_batch("PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY")?;
+        connection.execute_batch("PRAGMA temp_store = MEMORY")?;
         Ok(Self { turns: Turns::new(), connection, run_lock, orders: HashMap::new() })
     }
 

@@ -16,7 +16,6 @@ use super::file;
 use crate::catalog::Result;
 use crate::catalog::db::Access;
 
-const CHECKPOINT: &str = "PRAGMA wal_checkpoint(PASSIVE)";
 /// The log starts over only if a checkpoint has caught up, so one is waited for once it has this many pages.
 const MAX_LOG_PAGES: i64 = 6000;
 const RESTART_POLLS: i32 = 10;
@@ -39,6 +38,10 @@ impl Turns {
     /// In WAL mode, a power cut can only lose a commit that was not synced, and lose it whole. The work
     /// is then done again, so a long job syncs at its checkpoints instead.
     pub fn relax(connection: &Connection, relaxed: bool) -> Result<()> {
+        if relaxed {
+            // A transaction's pages must fit. Seeks are faster with the usual small cache.
+            connection.pragma_update(None, "cache_size", -16384)?;
+        }
         Ok(connection.execute_batch(match relaxed && is_wal(connection)? {
             true => "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0",
             false => "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 1000",
@@ -60,7 +63,7 @@ impl Turns {
             self.checkpoint_behind(path);
         } else {
             self.wait();
-            connection.execute_batch(CHECKPOINT)?;
+            checkpoint(connection, path)?;
             if !is_alone && pages().is_ok_and(|pages| pages >= MAX_LOG_PAGES) {
                 restart_log(connection)?;
             }
@@ -74,12 +77,9 @@ impl Turns {
     fn checkpoint_behind(&mut self, path: &Path) {
         if self.behind.as_ref().is_none_or(JoinHandle::is_finished) {
             let path = path.to_owned();
-            // If this fails, so does the next checkpoint that is waited for. SQLite leaves the file's
-            // sync to that one, which then has less to wait for.
-            let checkpoint = move || {
-                drop(file::open(&path, Access::Write).map(|c| c.execute_batch(CHECKPOINT)));
-                drop(kept_open(&path).map(File::sync_data));
-            };
+            // If this fails, so does the next checkpoint that is waited for.
+            let checkpoint =
+                move || drop(file::open(&path, Access::Write).map(|c| checkpoint(&c, &path)));
             self.behind = thread::Builder::new().spawn(checkpoint).ok();
         }
     }
@@ -94,6 +94,14 @@ impl Drop for Turns {
         self.wait();
         CONNECTIONS.fetch_sub(1, Ordering::Relaxed);
     }
+}
+
+/// SQLite leaves the file's sync to the checkpoint that catches up, which may be another writer's or
+/// hold them all off. Syncing now spares it that wait.
+fn checkpoint(connection: &Connection, path: &Path) -> Result<()> {
+    connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
+    drop(kept_open(path).map(File::sync_data));
+    Ok(())
 }
 
 /// Beside a writer that never rests, such as a stream of renewals, no passive checkpoint catches up.
