@@ -31,8 +31,11 @@ fn main() {
             race_heading(&format!("SQLite, {} rows", scaled(rows)), peers.len());
             for orphans in ORPHANS {
                 let original = Original::build(None, Shape::usual(scaled(rows), orphans));
+                // Row by row, the largest case would take longer than all else together.
+                let is_largest = part == "large" && orphans == 0.45;
+                let peers = if is_largest { &peers[..1] } else { peers };
                 race(&format!("{}% orphans", orphans * 100.0), &original, rounds, peers);
-                if part == "large" && orphans == 0.45 {
+                if is_largest {
                     questions(&original.copy());
                 }
             }
@@ -44,7 +47,7 @@ fn main() {
             let server = Postgres::start(&["shared_buffers=1GB", "max_wal_size=8GB"]);
             let original =
                 Original::build(Some(&server), Shape::usual(scaled(10_000_000), orphans));
-            race(&format!("{}% orphans", orphans * 100.0), &original, 3, &both[..1]);
+            race(&format!("{}% orphans", orphans * 100.0), &original, 1, &both[..1]);
         }
     }
     if wanted("extremes") {

@@ -71,15 +71,7 @@ impl Catalog {
     pub(crate) fn skip_syncs(&mut self) -> Result<()> {
         match self.db.dialect() {
             Dialect::Postgres => self.db.script("SET synchronous_commit = off"),
-            // In any other journal mode a power cut could damage the file.
-            Dialect::Sqlite => match self.db.scalar::<String>("PRAGMA journal_mode", &[])? {
-                // A sweep restarts the log well before that size, so no renewal waits while its
-                // pages are checkpointed.
-                Some(mode) if mode == "wal" => {
-                    self.db.script("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 12000")
-                }
-                _ => Ok(()),
-            },
+            Dialect::Sqlite => self.db.relax(true),
         }
     }
 
@@ -94,7 +86,10 @@ impl Catalog {
         &mut self,
         work: impl FnOnce(&mut Ledger<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.write(|db| work(&mut Ledger::lock(db)?))
+        let value = self.write(|db| work(&mut Ledger::lock(db)?))?;
+        // The work is committed, whatever becomes of this.
+        let _ = self.db.tend_log();
+        Ok(value)
     }
 }
 

@@ -62,6 +62,10 @@ trait Driver: Send {
     fn relax(&mut self, _relaxed: bool) -> Result<()> {
         Ok(())
     }
+    /// Keeps the write-ahead log short, where no server does.
+    fn tend_log(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// Lets other writers in after a transaction that took this long. A server queues those who wait
     /// for a lock, so they need no gap.
     fn make_room(&mut self, _held: Duration) -> Result<()> {
@@ -203,6 +207,10 @@ impl Db {
 
     pub(super) fn relax(&mut self, relaxed: bool) -> Result<()> {
         self.driver.relax(relaxed)
+    }
+
+    pub(super) fn tend_log(&mut self) -> Result<()> {
+        self.driver.tend_log()
     }
 
     pub(super) fn make_room(&mut self, held: Duration) -> Result<()> {

@@ -50,7 +50,8 @@ impl Sqlite {
             polls < PATIENCE.get()
         }))?;
         connection.set_prepared_statement_cache_capacity(128);
-        connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+        connection
+            .execute_batch("PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 134217728")?;
         Ok(Self { turns: Turns::new(), connection, run_lock, orders: HashMap::new() })
     }
 
@@ -131,6 +132,10 @@ impl Driver for Sqlite {
 
     fn relax(&mut self, relaxed: bool) -> Result<()> {
         Turns::relax(&self.connection, relaxed)
+    }
+
+    fn tend_log(&mut self) -> Result<()> {
+        self.turns.tend_log(&self.connection)
     }
 
     fn make_room(&mut self, held: Duration) -> Result<()> {

@@ -58,18 +58,30 @@ impl Turns {
         let is_alone = CONNECTIONS.load(Ordering::Relaxed) == 1
             && is_wal(connection)?
             && is_locked_elsewhere(path) == Some(false);
-        let pages = || connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get(1));
-        if is_alone && pages().is_ok_and(|pages: i64| pages < MAX_LOG_PAGES) {
+        if is_alone && log_pages(connection)?.0 < MAX_LOG_PAGES {
             self.checkpoint_behind(path);
         } else {
             self.wait();
             checkpoint(connection, path)?;
-            if !is_alone && pages().is_ok_and(|pages| pages >= MAX_LOG_PAGES) {
+            if !is_alone && log_pages(connection)?.0 >= MAX_LOG_PAGES {
                 restart_log(connection)?;
             }
         }
         if !is_alone {
             thread::sleep(MAX_GAP.min(held * 2 / 3).saturating_sub(start.elapsed()));
+        }
+        Ok(())
+    }
+
+    /// For a stream of small writes, which must not wait for a large checkpoint and amid which SQLite's
+    /// own would never catch up. A long job beside them starts the log over before they have to.
+    pub fn tend_log(&mut self, connection: &Connection) -> Result<()> {
+        let (pages, copied) = log_pages(connection)?;
+        if pages >= 2 * MAX_LOG_PAGES {
+            self.wait();
+            restart_log(connection)?;
+        } else if pages - copied >= MAX_LOG_PAGES / 4 {
+            self.checkpoint_behind(Path::new(connection.path().unwrap_or_default()));
         }
         Ok(())
     }
@@ -111,6 +123,12 @@ fn restart_log(connection: &Connection) -> Result<()> {
     let restarted = connection.execute_batch("PRAGMA wal_checkpoint(RESTART)");
     super::PATIENCE.set(usual);
     Ok(restarted?)
+}
+
+/// How many pages the log has, and how many of those a checkpoint has copied.
+fn log_pages(connection: &Connection) -> Result<(i64, i64)> {
+    let mut statement = connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
+    Ok(statement.query_row([], |row| Ok((row.get(1)?, row.get(2)?)))?)
 }
 
 fn is_wal(connection: &Connection) -> Result<bool> {
