@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod flink;
 pub mod http;
 pub mod leases;
+mod mistake;
 mod retention;
 pub mod schedule;
 pub(crate) mod value;
@@ -97,11 +98,15 @@ impl Config {
 
     /// Validates `text` as if it were the file at the absolute `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
-        let mut config: Self = toml::from_str(text).map_err(|error| {
+        let malformed = |error: &toml::de::Error, message| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-            Error::Malformed { path: path.into(), line, message: reword(error.message()) }
-        })?;
+            Error::Malformed { path: path.into(), line, message }
+        };
+        let document = toml::Deserializer::parse(text)
+            .map_err(|error| malformed(&error, mistake::in_syntax(&error, text)))?;
+        let mut config = Self::deserialize(document)
+            .map_err(|error| malformed(&error, mistake::in_setting(error.message())))?;
         let base = path.parent().unwrap_or(path);
         config.settle(base).map_err(|problem| Error::Invalid { path: path.into(), problem })?;
         Ok(config)
@@ -136,25 +141,4 @@ fn read_text(path: &Path) -> io::Result<String> {
         return Err(io::Error::other("it is larger than 1 MiB; is it the right file?"));
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
-}
-
-/// Puts serde's message in the terms of a config file, with the nearest key to an unknown one.
-fn reword(message: &str) -> String {
-    let Some(names) = message.strip_prefix("unknown field ") else {
-        return message
-            .replace("missing field", "missing key")
-            .replace("map, expected a sequence", "found [name], expected a list or [[name]]")
-            .replace("expected a sequence", "expected a list, such as [\"...\"]");
-    };
-    let mut names = names.split('`').skip(1).step_by(2);
-    let unknown = names.next().unwrap_or_default();
-    let likeness = |key: &&str| strsim::jaro_winkler(&unknown.to_lowercase(), key);
-    let valid: Vec<&str> = names.collect();
-    match valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) => format!(
-            "unknown key `{unknown}`; the nearest valid key is `{nearest}` (valid here: {})",
-            valid.join(", ")
-        ),
-        None => format!("unknown key `{unknown}`"),
-    }
 }

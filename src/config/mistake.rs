@@ -1,0 +1,46 @@
+//! Saying what is wrong with a config, in the terms of whoever typed it.
+
+/// The parser's message, unless it tripped over a character that only looks right. Text copied
+/// from a web page or a word processor has those.
+pub(super) fn in_syntax(error: &toml::de::Error, text: &str) -> String {
+    let span = error.span().unwrap_or_default();
+    let rest = text.get(span.start..).unwrap_or_default().char_indices();
+    let mut marked = rest.take_while(|&(at, _)| at <= span.len());
+    let impostor = marked.find_map(|(_, character)| {
+        let (what, fix) = match character {
+            '\u{2018}'..='\u{201f}' => ("a curly quote", "type a straight one"),
+            '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+                ("an invisible character", "remove it")
+            }
+            _ if character.is_whitespace() && !character.is_ascii() => {
+                ("a no-break or other special space", "type a plain one")
+            }
+            _ => return None,
+        };
+        Some(format!("it has {what} (U+{:04X}); {fix}", u32::from(character)))
+    });
+    impostor.unwrap_or_else(|| error.message().into())
+}
+
+/// Puts serde's message in the terms of a config file, with the nearest key to an unknown one.
+pub(super) fn in_setting(message: &str) -> String {
+    let Some(names) = message.strip_prefix("unknown field ") else {
+        return message
+            .replace("missing field", "missing key")
+            .replace("map, expected a sequence", "found [name], expected a list or [[name]]")
+            .replace("expected a sequence", "expected a list, such as [\"...\"]")
+            .replace("expected u64", "expected a whole number, without quotes")
+            .replace("expected a boolean", "expected true or false, without quotes");
+    };
+    let mut names = names.split('`').skip(1).step_by(2);
+    let unknown = names.next().unwrap_or_default();
+    let likeness = |key: &&str| strsim::jaro_winkler(&unknown.to_lowercase(), key);
+    let valid: Vec<&str> = names.collect();
+    match valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) => format!(
+            "unknown key `{unknown}`; the nearest valid key is `{nearest}` (valid here: {})",
+            valid.join(", ")
+        ),
+        None => format!("unknown key `{unknown}`"),
+    }
+}
