@@ -29,11 +29,6 @@ impl Scope {
         self.dialect == Dialect::Postgres && self.is_built_in()
     }
 
-    /// Comes before the deletes of a transaction.
-    pub fn prefer_the_index(&self, db: &mut Db) -> Result<()> {
-        db.script(self.dialect.pick("", super::table::USE_THE_INDEX))
-    }
-
     /// Deletes whole slices, and says how many rows of each.
     pub fn delete(&self, db: &mut Db, slices: &[Slice<'_>]) -> Result<Vec<u64>> {
         let mut deleted = vec![0; slices.len()];

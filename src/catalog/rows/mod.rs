@@ -115,7 +115,8 @@ impl Scope {
         }
     }
 
-    /// What these datasets retain at this moment.
+    /// What these datasets retain at this moment. From here on the transaction goes through indexes,
+    /// except in `keep`, whose best plan may be a scan.
     pub fn retained_by(
         &self,
         db: &mut Db,
@@ -123,10 +124,9 @@ impl Scope {
         now: Timestamp,
         owners: &[&Owner],
     ) -> Result<RetainRanges> {
-        match &self.own {
-            Some(own) => own.keep.read_some(db, owners),
-            None => evidence::retained(db, config, now, Some(&ids(owners))),
-        }
+        let kept = self.own.as_ref().map(|own| own.keep.read_some(db, owners)).transpose()?;
+        db.script(self.dialect.pick("", table::USE_THE_INDEX))?;
+        kept.map_or_else(|| evidence::retained(db, config, now, Some(&ids(owners))), Ok)
     }
 
     /// Finds a dataset among the ranges. One whose key cannot be compared with theirs keeps everything.

@@ -106,7 +106,6 @@ impl Batch<'_> {
     }
 
     fn delete(&self, db: &mut Db, objections: &[Option<Verdict>]) -> catalog::Result<Vec<Fate>> {
-        self.scope.prefer_the_index(db)?;
         let (mut fates, deadline) = (Vec::new(), Instant::now() + self.pace.time());
         while fates.len() < self.jobs.len() {
             let (jobs, objections) = (&self.jobs[fates.len()..], &objections[fates.len()..]);
