@@ -47,7 +47,7 @@ fn main() {
             let server = Postgres::start(&["shared_buffers=1GB", "max_wal_size=8GB"]);
             let original =
                 Original::build(Some(&server), Shape::usual(scaled(10_000_000), orphans));
-            race(&format!("{}% orphans", orphans * 100.0), &original, 1, &both[..1]);
+            race(&format!("{}% orphans", orphans * 100.0), &original, 3, &both[..1]);
         }
     }
     if wanted("extremes") {
