@@ -1,25 +1,18 @@
 //! Saying what is wrong with a config, in the terms of whoever typed it.
 
-/// The parser's message, unless it tripped over a character that only looks right. Text copied
-/// from a web page or a word processor has those.
-pub(super) fn in_syntax(error: &toml::de::Error, text: &str) -> String {
-    let span = error.span().unwrap_or_default();
-    let rest = text.get(span.start..).unwrap_or_default().char_indices();
-    let mut marked = rest.take_while(|&(at, _)| at <= span.len());
-    let impostor = marked.find_map(|(_, character)| {
-        let (what, fix) = match character {
-            '\u{2018}'..='\u{201f}' => ("a curly quote", "type a straight one"),
-            '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
-                ("an invisible character", "remove it")
-            }
-            _ if character.is_whitespace() && !character.is_ascii() => {
-                ("a no-break or other special space", "type a plain one")
-            }
+/// Adds to the parser's message any character of the line that only looks right. Text copied from a
+/// web page or a word processor has those.
+pub(super) fn in_syntax(message: &str, line: &str) -> String {
+    let hint = line.chars().find_map(|character| {
+        let what = match character {
+            '\u{2018}'..='\u{201f}' => "a curly quote",
+            '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => "an invisible character",
+            _ if character.is_whitespace() && !character.is_ascii() => "a special space",
             _ => return None,
         };
-        Some(format!("it has {what} (U+{:04X}); {fix}", u32::from(character)))
+        Some(format!("; the line has {what} (U+{:04X}), so retype it", u32::from(character)))
     });
-    impostor.unwrap_or_else(|| error.message().into())
+    format!("{message}{}", hint.unwrap_or_default())
 }
 
 /// Puts serde's message in the terms of a config file, with the nearest key to an unknown one.

@@ -98,15 +98,19 @@ impl Config {
 
     /// Validates `text` as if it were the file at the absolute `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
-        let malformed = |error: &toml::de::Error, message| {
+        let text = text.trim_start_matches('\u{feff}');
+        let line_of = |error: &toml::de::Error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-            Error::Malformed { path: path.into(), line, message }
+            1 + before.iter().filter(|&&byte| byte == b'\n').count()
         };
-        let document = toml::Deserializer::parse(text)
-            .map_err(|error| malformed(&error, mistake::in_syntax(&error, text)))?;
+        let malformed = |line, message| Error::Malformed { path: path.into(), line, message };
+        let document = toml::Deserializer::parse(text).map_err(|error| {
+            let line = line_of(&error);
+            let typed = text.lines().nth(line - 1).unwrap_or_default();
+            malformed(line, mistake::in_syntax(error.message(), typed))
+        })?;
         let mut config = Self::deserialize(document)
-            .map_err(|error| malformed(&error, mistake::in_setting(error.message())))?;
+            .map_err(|error| malformed(line_of(&error), mistake::in_setting(error.message())))?;
         let base = path.parent().unwrap_or(path);
         config.settle(base).map_err(|problem| Error::Invalid { path: path.into(), problem })?;
         Ok(config)
