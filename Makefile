@@ -18,6 +18,8 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test interop --test netns -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps
+	@# A second package in sight would break `cargo install --git`.
+	test -z "$$(find * -name target -prune -o -path '*/Cargo.toml' -print)"
 	scripts/lint-units
 	test -x target/ruff/bin/ruff || { python3 -m venv target/ruff && target/ruff/bin/pip install -q ruff==0.17.5; }
 	target/ruff/bin/ruff check --no-cache tests
