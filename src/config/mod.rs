@@ -98,6 +98,7 @@ impl Config {
 
     /// Validates `text` as if it were the file at the absolute `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
+        // A byte-order mark must not be blamed for a mistake in the first line.
         let text = text.trim_start_matches('\u{feff}');
         let line_of = |error: &toml::de::Error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];

@@ -24,7 +24,7 @@ use crate::retention::{DatasetId, History, RetainRanges, Retained, Version};
 use crate::time::Timestamp;
 use keep::Keep;
 use references::References;
-use table::Table;
+use table::{Table, use_the_index};
 
 /// Tables whose rows share their verdicts: the two built-in ones, or one of the user's.
 pub(crate) struct Scope {
@@ -124,9 +124,17 @@ impl Scope {
         now: Timestamp,
         owners: &[&Owner],
     ) -> Result<RetainRanges> {
-        let kept = self.own.as_ref().map(|own| own.keep.read_some(db, owners)).transpose()?;
-        db.script(self.dialect.pick("", table::USE_THE_INDEX))?;
-        kept.map_or_else(|| evidence::retained(db, config, now, Some(&ids(owners))), Ok)
+        match &self.own {
+            Some(own) => {
+                let ranges = own.keep.read_some(db, owners)?;
+                use_the_index(db)?;
+                Ok(ranges)
+            }
+            None => {
+                use_the_index(db)?;
+                evidence::retained(db, config, now, Some(&ids(owners)))
+            }
+        }
     }
 
     /// Finds a dataset among the ranges. One whose key cannot be compared with theirs keeps everything.

@@ -16,7 +16,7 @@ const STEPS: usize = 4;
 /// A long read calls its [`Tick`] after this many rows.
 const TICK_ROWS: u64 = 1 << 14;
 /// Statistics that are missing or skewed must not turn each seek into a scan.
-pub(super) const USE_THE_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
+const USE_THE_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
                              SET LOCAL enable_sort = off; SET LOCAL plan_cache_mode = force_generic_plan";
 
 /// Is told how many rows a long read has seen, and can end it with an error.
@@ -142,7 +142,7 @@ impl Table {
                      SELECT * FROM lakesweep_heads",
                     names.join(", ")
                 );
-                db.script(USE_THE_INDEX)?;
+                use_the_index(db)?;
                 db.each(&sql, &[], &mut visit)
             }
         }
@@ -295,7 +295,7 @@ impl Table {
             }
         };
         let mut pages = vec![Some(Vec::new()); slices.len()];
-        db.script(self.dialect.pick("", USE_THE_INDEX))?;
+        use_the_index(db)?;
         db.each_many(&sql, &self.arguments(slices).1, |slice, row| {
             match (&mut pages[slice], row.get(0)) {
                 (Some(page), Ok(version)) => page.push((version, row.get(1)?)),
@@ -375,6 +375,11 @@ impl Table {
         };
         Ok((deleted, deleted < limit))
     }
+}
+
+/// Lasts until the transaction ends.
+pub(super) fn use_the_index(db: &mut Db) -> Result<()> {
+    db.script(db.dialect().pick("", USE_THE_INDEX))
 }
 
 fn every_so_often(tick: Tick<'_>) -> impl FnMut() -> Result<()> {
