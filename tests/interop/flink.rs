@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::thread::sleep;
+use std::time::Duration;
 
 use crate::lab::{Flink, Job, MIN_AGE, Scene, on_each_flink, until};
 
@@ -117,7 +118,7 @@ fn unaligned_checkpoints(flink: Flink) {
     );
 }
 
-/// Records flow without a pause, and the job is stopped at whatever point it has reached.
+/// Records flow without a pause, and the job is stopped in mid-flow.
 fn under_load(flink: Flink, settings: &[&str]) {
     let mut scene = Scene::local(flink);
     let timeout = format!("execution.checkpointing.timeout={}ms", (MIN_AGE * 2 / 3).as_millis());
@@ -133,6 +134,12 @@ fn under_load(flink: Flink, settings: &[&str]) {
         scene.files("output").len() > scene.temporary_files().len() + 8
     });
     until("restores have left three orphans", || {
+        // Only a file that is newer than the last checkpoint is orphaned, so watch closely for one.
+        until("a file has just been begun", || {
+            let before = scene.temporary_files();
+            let mut looks = (0..100).inspect(|_| sleep(Duration::from_millis(10)));
+            looks.any(|_| !scene.temporary_files().is_subset(&before))
+        });
         job.cancel();
         let left = scene.temporary_files();
         job.restore(&[]);
