@@ -2,6 +2,7 @@
 
 mod escape;
 mod jobs;
+mod summary;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -10,23 +11,36 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
 pub(crate) use self::escape::{Plain, shell_flag, shell_word};
-pub use self::jobs::{JobState, JobUsage};
+pub use self::jobs::{JobActivity, JobState, JobUsage};
+pub use self::summary::{HeldGroup, TargetSummary};
 use crate::time::Timestamp;
 
 /// A report counts every item, and names this many for each reason.
 const MAX_EXAMPLES: usize = 20;
 /// A pass keeps this many messages of each kind; the log has them all.
 const MAX_MESSAGES: usize = 50;
+/// The measure that [`Pass::count_wanted_again`] adds to.
+const WANTED_AGAIN: &str = "wanted_again";
 
 /// Why an item stays or goes.
 pub(crate) trait Reason: Display {
     /// A stable `snake_case` name, for programs and metric labels.
     fn code(&self) -> &'static str;
+
+    /// What a person must do before the item can go. `None` if the item is needed, or if time alone
+    /// will settle it.
+    fn remedy(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 impl<R: Reason> Reason for &R {
     fn code(&self) -> &'static str {
         R::code(self)
+    }
+
+    fn remedy(&self) -> Option<&'static str> {
+        R::remedy(self)
     }
 }
 
@@ -187,6 +201,22 @@ impl std::ops::AddAssign for Amount {
     }
 }
 
+impl std::ops::Sub for Amount {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { count: self.count - other.count, bytes: self.bytes - other.bytes }
+    }
+}
+
+impl std::iter::Sum for Amount {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        let mut total = Self::default();
+        amounts.for_each(|amount| total += amount);
+        total
+    }
+}
+
 /// One item, with its reason in words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Example {
@@ -211,6 +241,9 @@ pub struct Finding {
     pub amount: Amount,
     /// The first few of them.
     pub examples: Vec<Example>,
+    /// Those of them that stay until a person acts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_back: Option<HeldGroup>,
 }
 
 /// What a run found and did in one place of one target.
@@ -239,6 +272,9 @@ pub struct Pass {
     /// In a pass over checkpoint folders, what each job uses, largest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobUsage>,
+    /// In a pass over a Flink output, what the snapshots show of the jobs that write there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<JobActivity>,
     #[serde(skip)]
     is_guarded: bool,
 }
@@ -257,6 +293,7 @@ impl Pass {
             notes: Vec::new(),
             measures: BTreeMap::new(),
             jobs: Vec::new(),
+            activity: None,
         }
     }
 
@@ -272,11 +309,21 @@ impl Pass {
         let place = self.findings.binary_search_by(|f| (f.outcome, f.reason.as_str()).cmp(&key));
         let index = place.unwrap_or_else(|index| {
             let (reason, amount, examples) = (key.1.into(), Amount::default(), Vec::new());
-            self.findings.insert(index, Finding { outcome, reason, amount, examples });
+            self.findings
+                .insert(index, Finding { outcome, reason, amount, examples, held_back: None });
             index
         });
         let finding = &mut self.findings[index];
         finding.amount += amount;
+        if let Some(remedy) = reason.remedy().filter(|_| outcome == Outcome::Held) {
+            let group = finding.held_back.get_or_insert_with(|| HeldGroup {
+                reason: key.1.into(),
+                amount: Amount::default(),
+                why: reason.to_string(),
+                remedy: remedy.into(),
+            });
+            group.amount += amount;
+        }
         if finding.examples.len() < MAX_EXAMPLES {
             let (item, why) = (item.to_string(), reason.to_string());
             match finding.examples.last_mut() {
@@ -333,6 +380,16 @@ impl Pass {
         keep(&mut self.notes, message);
     }
 
+    /// Counts something that an earlier run removed, that has turned out to be needed, and that only
+    /// a person can bring back. A message must say how.
+    pub(crate) fn count_wanted_again(&mut self) {
+        self.measure(WANTED_AGAIN, 1);
+    }
+
+    fn status(&self) -> Status {
+        Status::after(std::slice::from_ref(self))
+    }
+
     /// Adds to a figure.
     pub(crate) fn measure(&mut self, name: &str, value: u64) {
         *self.measures.entry(name.into()).or_default() += value;
@@ -346,11 +403,7 @@ impl Pass {
 
     /// The sum of everything with this outcome.
     pub fn total(&self, outcome: Outcome) -> Amount {
-        let mut total = Amount::default();
-        for finding in self.findings.iter().filter(|f| f.outcome == outcome) {
-            total += finding.amount;
-        }
-        total
+        self.findings.iter().filter(|f| f.outcome == outcome).map(|f| f.amount).sum()
     }
 }
 
@@ -382,11 +435,7 @@ pub struct Report {
 impl Report {
     /// The sum of everything with this outcome, in passes of one kind.
     pub fn total(&self, kind: PassKind, outcome: Outcome) -> Amount {
-        let mut total = Amount::default();
-        for pass in self.passes.iter().filter(|pass| pass.kind == kind) {
-            total += pass.total(outcome);
-        }
-        total
+        self.passes.iter().filter(|pass| pass.kind == kind).map(|pass| pass.total(outcome)).sum()
     }
 }
 

@@ -86,6 +86,13 @@ impl<R: Reason> Reason for QuarantineVerdict<R> {
             Self::Claimed(Claim::Needed(why) | Claim::Unproved(why)) => why.code(),
         }
     }
+
+    fn remedy(&self) -> Option<&'static str> {
+        match self {
+            Self::Claimed(Claim::Unproved(why)) => why.remedy(),
+            _ => None,
+        }
+    }
 }
 
 impl<R: Reason> Display for QuarantineVerdict<R> {

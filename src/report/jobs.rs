@@ -1,6 +1,32 @@
-//! What each Flink job uses of a checkpoint root.
+//! What a report says about Flink's jobs.
 
 use serde::{Deserialize, Serialize};
+
+use crate::time::Timestamp;
+
+/// What the snapshots show of the jobs that write to one output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum JobActivity {
+    /// Every job that may be alive has completed a snapshot within `min_age`.
+    Checkpointing,
+    /// A job has not, and nothing shows that it has ended.
+    Stalled {
+        /// When the job that is furthest behind completed its last snapshot.
+        last_snapshot_at: Timestamp,
+    },
+    /// All of them have ended.
+    Ended,
+    /// The output has temporary files, but no snapshot is of a job that writes there.
+    NoJobSeen,
+}
+
+impl JobActivity {
+    /// Whether new garbage will stay until a person acts.
+    pub fn needs_attention(self) -> bool {
+        matches!(self, Self::Stalled { .. } | Self::NoJobSeen)
+    }
+}
 
 /// Whether a job has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -242,4 +242,16 @@ impl Reason for VersionVerdict {
             Self::Sweep { .. } => "expired",
         }
     }
+
+    fn remedy(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Guarded(_) => {
+                "list the datasets again or, if they are really gone, sweep with --force"
+            }
+            Self::Retained(RetentionBasis::Damaged(_)) => {
+                "correct the dataset's entry in the catalog"
+            }
+            _ => return None,
+        })
+    }
 }

@@ -34,7 +34,11 @@ pub(super) enum CheckpointReason {
         min_age: Duration,
     },
     UnknownAge,
-    JobMayBeAlive(Rc<FolderStatus>),
+    JobMayBeAlive {
+        folder: Rc<FolderStatus>,
+        /// Whether the job has written nothing for `min_age`.
+        has_stalled: bool,
+    },
     /// A running job was restored from a snapshot that is not in the state folders.
     UntrackedJob(Arc<str>),
 
@@ -60,13 +64,32 @@ impl Reason for CheckpointReason {
             Self::Retained { .. } => "retained_checkpoint",
             Self::Young { .. } => "too_young",
             Self::UnknownAge => "unknown_age",
-            Self::JobMayBeAlive(_) => "job_may_be_alive",
+            Self::JobMayBeAlive { .. } => "job_may_be_alive",
             Self::UntrackedJob(_) => "untracked_job",
             Self::JobEnded(_) => "job_ended",
             Self::Expired(_) => "checkpoint_expired",
             Self::IncompleteCheckpoint { .. } => "incomplete_checkpoint",
             Self::UnusedUpload { .. } => "unused_upload",
         }
+    }
+
+    fn remedy(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::JobMayBeAlive { folder, has_stalled: true }
+                if folder.liveness == Liveness::Unknown =>
+            {
+                "add the job to `retired` if it will not run again, or set `rest` to its cluster"
+            }
+            Self::UntrackedJob(_) => "add the folder of the running job's snapshots to `state`",
+            Self::UnknownAge => "give the files their real modification time",
+            Self::StateUnread => {
+                "make every snapshot readable, or add the job of a damaged one to `retired`"
+            }
+            Self::StateEmpty => {
+                "mount the folder or, if its snapshots are really gone, sweep with --force"
+            }
+            _ => return None,
+        })
     }
 }
 
@@ -97,7 +120,7 @@ impl Display for CheckpointReason {
             Self::UnknownAge => {
                 f.write_str("its time is before the year 2000, so its age is unknown")
             }
-            Self::JobMayBeAlive(folder) => {
+            Self::JobMayBeAlive { folder, .. } => {
                 write!(f, "job {} could still use it: {folder}", folder.name)
             }
             Self::UntrackedJob(id) => write!(

@@ -116,7 +116,9 @@ impl FileRules for CheckpointRules<'_> {
             } else if let Some(why) = self.proof(file, name, place) {
                 return FileVerdict::Sweep(why);
             } else {
-                CheckpointReason::JobMayBeAlive(Rc::clone(&evidence.folders[place.job_folder]))
+                let folder = Rc::clone(&evidence.folders[place.job_folder]);
+                let has_stalled = folder.last_write <= Some(evidence.now.minus(evidence.min_age));
+                CheckpointReason::JobMayBeAlive { folder, has_stalled }
             },
         )
     }
@@ -138,8 +140,9 @@ impl FileRules for CheckpointRules<'_> {
             let place = place.filter(|place| !matches!(place.area, Area::Checkpoint(_)))?;
             let folder = &evidence.folders[place.job_folder];
             let is_active = matches!(folder.liveness, Liveness::Running | Liveness::Revived(_));
-            (is_active && folder.last_checkpoint_at <= Some(batch.at))
-                .then(|| CheckpointReason::JobMayBeAlive(Rc::clone(folder)))
+            (is_active && folder.last_checkpoint_at <= Some(batch.at)).then(|| {
+                CheckpointReason::JobMayBeAlive { folder: Rc::clone(folder), has_stalled: false }
+            })
         };
         need.map(Claim::Needed)
             .or_else(|| evidence.obstacle.clone().or_else(could_be_in_use).map(Claim::Unproved))

@@ -68,7 +68,7 @@ impl Usage {
                 job.needed_bytes += len;
                 job.keep_ended_frees_bytes += if could_be_given_up { len } else { 0 };
             }
-            CheckpointReason::JobMayBeAlive(_) if could_be_given_up => {
+            CheckpointReason::JobMayBeAlive { .. } if could_be_given_up => {
                 job.unproved_bytes += len;
                 job.retired_frees_bytes += len;
             }

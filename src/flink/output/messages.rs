@@ -100,6 +100,7 @@ pub(super) fn report_lost_records(pass: &mut Pass, evidence: &OutputEvidence, tr
             }
             _ => "",
         };
+        pass.count_wanted_again();
         pass.fail(format!(
             "{file} is in quarantine, but {why}, so its records may be missing from the output; it \
              will not be purged, and `undo` does not commit it; {condition}publish it by renaming \

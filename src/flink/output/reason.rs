@@ -97,6 +97,39 @@ impl Reason for OutputReason {
             Self::OtherTarget(..) => "overlapping_pipeline",
         }
     }
+
+    fn remedy(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::CouldBeOwned { job, .. } => match job.liveness {
+                Liveness::LaterStateUnseen => {
+                    "add the folder of the job's later snapshots to `state`"
+                }
+                _ if !job.has_stalled => return None,
+                Liveness::Running | Liveness::Revived(_) => "get the job to complete a checkpoint",
+                _ => "restart the job or, if it will not run again, add it to `retired`",
+            },
+            Self::NoJob { idle_job: None } => "add the folder of the job's checkpoints to `state`",
+            Self::AfterLastSnapshot(_) => {
+                "add the later job's checkpoints to `state` or, if no job will write here again, set `stopped = true`"
+            }
+            Self::UntrackedJob(_) => "add the folder of the running job's checkpoints to `state`",
+            Self::UnexplainedWriter(_) => {
+                "let the batch job finish, or set `rest` to the clusters that write here"
+            }
+            Self::UnknownAge => "give the files their real modification time",
+            Self::StateUnread => {
+                "make every snapshot readable, or add the job of a damaged one to `retired`"
+            }
+            Self::StateEmpty => {
+                "mount the state folder or, if its snapshots are really gone, sweep with --force"
+            }
+            Self::SkippedByJob | Self::JobRanAgain(_) => {
+                "publish or delete the files, as the error says"
+            }
+            Self::OtherTarget(_, why) => return why.remedy(),
+            _ => return None,
+        })
+    }
 }
 
 impl Display for OutputReason {

@@ -14,6 +14,7 @@ use super::name::TemporaryName;
 use super::reason::{LiveJob, OutputReason};
 use crate::files::{Claim, FileVerdict};
 use crate::flink::jobs::Liveness;
+use crate::report::JobActivity;
 use crate::time::Timestamp;
 
 /// What is known of one output tree. Each map is keyed by a sink's base folder, below the root.
@@ -111,6 +112,19 @@ impl TreeFacts {
         let is_alive = matches!(&objection, OutputReason::CouldBeOwned { job, .. }
             if matches!(job.liveness, Liveness::Running | Liveness::Revived(_)));
         Some(if is_alive { Claim::Needed(objection) } else { Claim::Unproved(objection) })
+    }
+
+    /// How the jobs that write here stand, for the target's summary.
+    pub fn activity(&self) -> JobActivity {
+        match self.slowest.values().min_by_key(|job| job.last_snapshot_at) {
+            _ if self.is_stopped => JobActivity::Ended,
+            _ if self.writers.is_empty() && self.idle_job.is_none() => JobActivity::NoJobSeen,
+            Some(job) if job.has_stalled => {
+                JobActivity::Stalled { last_snapshot_at: job.last_snapshot_at }
+            }
+            Some(_) => JobActivity::Checkpointing,
+            None => JobActivity::Ended,
+        }
     }
 
     /// Whether a file was written within `min_age` of now, or seems to be from the future.

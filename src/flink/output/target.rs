@@ -165,6 +165,7 @@ impl Target for OutputTarget<'_> {
             }
         });
         advice.give(pass, output);
+        pass.activity = output.evidence.as_ref().map(|evidence| evidence.facts.activity());
         Ok(Some(Box::new(OutputSurvey(files))))
     }
 

@@ -51,6 +51,11 @@ impl Reason for LeaseKeepReason {
             Self::AwaitsSuccessor { .. } => "awaits_successor",
         }
     }
+
+    fn remedy(&self) -> Option<&'static str> {
+        matches!(self, Self::AwaitsSuccessor { time_left: None })
+            .then_some("run `lakesweep lease resume`, or `lakesweep lease recover --discard`")
+    }
 }
 
 impl fmt::Display for LeaseKeepReason {

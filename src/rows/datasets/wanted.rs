@@ -34,6 +34,7 @@ pub(super) fn report(
             0 => String::new(),
             count => format!(" and {count} more"),
         };
+        pass.count_wanted_again();
         pass.refuse(format!(
             "run {deleted_by} deleted versions that are now retained, of the dataset {:?}{others}; \
              `lakesweep undo {deleted_by} {only}` brings them back",

@@ -73,6 +73,14 @@ impl Reason for RowReason<'_> {
             Self::Failed(_) => "error",
         }
     }
+
+    fn remedy(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Guarded => "fix `keep` or, if the rows should really go, sweep with --force",
+            Self::IncomparableId => "make `keep` return the types of the table's columns",
+            _ => return None,
+        })
+    }
 }
 
 impl fmt::Display for RowReason<'_> {

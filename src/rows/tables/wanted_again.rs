@@ -24,6 +24,7 @@ pub(super) fn report(
     {
         if let Some((id, version)) = first_wanted(run, entry, archived)? {
             let (row, number) = (RowName { id: &id, version }, archived.run);
+            pass.count_wanted_again();
             pass.refuse(format!(
                 "`keep` retains {row} again, whose rows run {number} deleted; unless that id now \
                  means something else, run `lakesweep undo {number} {}`",
