@@ -38,7 +38,9 @@ impl PgBouncer {
 
     /// A pooler that opens at most `pool_size` sessions for each database.
     pub fn start(server: &Postgres, pool_size: usize) -> Self {
-        let janitor = Janitor::start("pgbouncer.pid");
+        // Before 1.23, PgBouncer has no handler for SIGQUIT. It then inherits a shell's choice to
+        // ignore that signal in a background job.
+        let janitor = Janitor::start("pgbouncer.pid", "KILL");
         let (dir, port, server_port) = (&janitor.dir, free_port(), server.port);
         let config = format!(
             "[databases]\n* = host=127.0.0.1 port={server_port} user=postgres\n\

@@ -22,12 +22,15 @@ pub(super) struct Janitor {
 
 impl Janitor {
     /// The server writes its process id in the first line of `pid_file`, inside the folder.
-    pub fn start(pid_file: &str) -> Self {
+    /// `signal` must be one that ends it at once, such as `KILL`.
+    pub fn start(pid_file: &str, signal: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("lakesweep-server").tempdir().unwrap().keep();
         give_to_server(&dir);
-        let clean_up = r#"read _; kill -QUIT "$(head -1 "$0/$1")"; sleep 1; rm -rf "$0""#;
+        let clean_up = r#"read _; kill -"$2" "$(head -1 "$0/$1")"; sleep 1; rm -rf "$0""#;
         let mut command = Command::new("sh");
-        command.args(["-c", clean_up]).arg(&dir).arg(pid_file);
+        command.args(["-c", clean_up]).arg(&dir).args([pid_file, signal]);
+        // In a group of its own, it outlives a Ctrl-C that ends the tests.
+        command.process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         Self { dir, process: command.spawn().unwrap() }
     }
@@ -74,7 +77,7 @@ impl Postgres {
 
     /// A server of one's own, with settings such as `listen_addresses=*`.
     pub fn start(settings: &[&str]) -> Self {
-        let janitor = Janitor::start("data/postmaster.pid");
+        let janitor = Janitor::start("data/postmaster.pid", "QUIT");
         let mut postgres = Self {
             dir: janitor.dir.clone(),
             port: free_port(),
