@@ -28,6 +28,22 @@ tests:
           - { labels: '{alertname="LakesweepDown"}', value: 1 }
           - { labels: '{alertname="LakesweepNoLeader"}', value: 1 }
 
+  - name: a job that only plans needs no leader, but it does not hide a sweeping replica that is down
+    interval: 1m
+    input_series:
+      - { series: 'up{job="lakesweep-trial",instance="a"}', values: 1x60 }
+      - { series: 'lakesweep_leader{job="lakesweep-trial",instance="a"}', values: 0x60 }
+      - { series: 'lakesweep_plan_only{job="lakesweep-trial",instance="a"}', values: 1x60 }
+      - { series: 'up{job="lakesweep",instance="b"}', values: 1x60 }
+      - { series: 'lakesweep_leader{job="lakesweep",instance="b"}', values: 0x60 }
+      - { series: 'lakesweep_plan_only{job="lakesweep",instance="b"}', values: 1x60 }
+      - { series: 'up{job="lakesweep",instance="c"}', values: 0x60 }
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="LakesweepNoLeader",alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{job="lakesweep"}', value: 1 }
+
   - name: each fault fires its alert once, however many replicas report it
     interval: 1m
     input_series:

@@ -10,8 +10,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer"
 
+      # A job whose replicas all run with --plan-only needs no leader.
       - alert: LakesweepNoLeader
-        expr: max by (job) (lakesweep_leader or 0 * up{job=~"lakesweep.*"}) == 0
+        expr: >-
+          max by (job) (lakesweep_leader or 0 * up{job=~"lakesweep.*"}) == 0
+          unless min by (job) (lakesweep_plan_only or 0 * up{job=~"lakesweep.*"}) == 1
         for: 5m
         labels: { severity: critical }
         annotations:

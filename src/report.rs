@@ -437,6 +437,12 @@ impl Report {
     pub fn total(&self, kind: PassKind, outcome: Outcome) -> Amount {
         self.passes.iter().filter(|pass| pass.kind == kind).map(|pass| pass.total(outcome)).sum()
     }
+
+    /// How the run ended for one target.
+    pub(crate) fn status_of(&self, target: &str) -> Status {
+        let passes = self.passes.iter().filter(|pass| pass.target == target);
+        Status::after(&passes.cloned().collect::<Vec<_>>())
+    }
 }
 
 impl PassKind {

@@ -1,5 +1,6 @@
 //! The history of runs: a record and a report for each, and a list of what it did. Its size is bounded.
 
+mod plans;
 mod recording;
 
 use serde::Serialize;
@@ -44,6 +45,15 @@ pub struct RunRecord {
     pub actions: u64,
     /// The names of the targets that it was for. Runs of version 0.1 have none.
     pub targets: Vec<String>,
+}
+
+/// The catalog keeps one history for each of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum RunKind {
+    Sweep,
+    /// A run of `serve --plan-only`.
+    Plan,
 }
 
 /// The condition on which a run begins.
@@ -97,9 +107,7 @@ impl Catalog {
     /// The report of a run that reached its end.
     pub fn report(&mut self, run: RunId) -> Result<Option<Report>> {
         let sql = "SELECT report FROM lakesweep_reports WHERE run = $1";
-        let json: Option<String> = self.db.scalar(sql, &params![run.0])?;
-        json.map(|json| serde_json::from_str(&json).map_err(|_| damaged("lakesweep_reports")))
-            .transpose()
+        parse_report(self.db.scalar(sql, &params![run.0])?, "lakesweep_reports")
     }
 
     /// What a run did, as far as the history lists it.
@@ -140,6 +148,10 @@ impl Catalog {
 /// `filter` is the end of the query: a `WHERE`, an `ORDER BY` or a `LIMIT`.
 fn select_runs(db: &mut Db, filter: &str, params: &[Value]) -> Result<Vec<RunRecord>> {
     db.rows(&format!("{SELECT_RUNS} {filter}"), params, read_record)
+}
+
+fn parse_report(json: Option<String>, table: &'static str) -> Result<Option<Report>> {
+    json.map(|json| serde_json::from_str(&json).map_err(|_| damaged(table))).transpose()
 }
 
 fn read_record(row: Row<'_>) -> Result<RunRecord> {

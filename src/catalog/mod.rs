@@ -25,8 +25,8 @@ use error::damaged;
 pub use error::{Cause, Error};
 pub(crate) use facts::FactKind;
 pub use fence::{Epoch, Leadership};
-pub(crate) use history::MAX_ACTIONS_OF_A_RUN;
 pub use history::{Due, RunRecord};
+pub(crate) use history::{MAX_ACTIONS_OF_A_RUN, RunKind};
 pub(crate) use targets::{ConfigUse, TargetRecord};
 
 use crate::config::{CatalogConfig, Database};

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::db::{Row, params};
-use super::{Catalog, Result, RunRecord, damaged, now};
+use super::db::{Db, Row, params};
+use super::{Catalog, Result, RunKind, RunRecord, damaged, now};
 use crate::config::Config;
 use crate::report::{RunId, Status};
 use crate::time::Timestamp;
@@ -53,14 +53,23 @@ pub(crate) enum ConfigUse {
 
 impl Catalog {
     /// Reads the service's own sweeps, and those from a shell with the same settings as `config`.
-    pub(crate) fn target_history(&mut self, config: &Config) -> Result<TargetHistory> {
+    /// Of plans it reads only those with the same settings, so a changed config is planned at once.
+    pub(crate) fn target_history(
+        &mut self,
+        kind: RunKind,
+        config: &Config,
+    ) -> Result<TargetHistory> {
         if !self.initialised {
             return Ok(TargetHistory::default());
         }
         let sql = "SELECT run, status, started_at, finished_at, failures, succeeded_at, name \
                    FROM lakesweep_targets WHERE swept_by IN ($1, $2) ORDER BY run";
         let mut latest = HashMap::<String, TargetRecord>::new();
-        self.db.each(sql, &params![SERVICE, config.fingerprint()], |row| {
+        let recorders = match kind {
+            RunKind::Sweep => params![SERVICE, config.fingerprint()],
+            RunKind::Plan => params![plan_recorder(config), plan_recorder(config)],
+        };
+        self.db.each(sql, &recorders, |row| {
             let (mut record, name) = (target_record(row)?, row.get::<String>(6)?);
             let earlier = latest.get(&name).or_else(|| latest.get(ALL_TARGETS));
             record.succeeded_at = record.succeeded_at.max(earlier.and_then(|e| e.succeeded_at));
@@ -102,21 +111,10 @@ impl Catalog {
         targets: &[(String, Status)],
     ) -> Result<()> {
         let swept_by = if self.is_leader() { SERVICE } else { config.fingerprint() };
-        // `$7` is 1 after a failure and otherwise 0, so a success resets the count of failures.
-        let upsert = "INSERT INTO lakesweep_targets AS t VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
-            ON CONFLICT (swept_by, name) DO UPDATE SET run = $3, status = $4, started_at = $5, \
-            finished_at = $6, failures = (t.failures + 1) * $7, \
-            succeeded_at = coalesce($8, t.succeeded_at)";
-        let forget = "DELETE FROM lakesweep_targets WHERE swept_by <> $1 AND run < $2";
+        let forget = "DELETE FROM lakesweep_targets \
+                      WHERE swept_by <> $1 AND swept_by NOT LIKE 'plan %' AND run < $2";
         let written = self.write_batch(|db| {
-            let now = now(db)?;
-            let row = |(name, status): &(String, Status)| {
-                let has_failed = *status == Status::Failed;
-                let succeeded_at = (*status == Status::Done).then_some(now);
-                let status = status.name();
-                params![name, swept_by, run.0, status, started_at, now, has_failed, succeeded_at]
-            };
-            db.execute_many(upsert, &targets.iter().map(row).collect::<Vec<_>>())?;
+            record_targets(db, swept_by, run, started_at, targets)?;
             db.execute(forget, &params![SERVICE, run.0 - SHELL_SWEEPS_KEPT])
         });
         written.map(drop)
@@ -145,6 +143,33 @@ impl RunRecord {
             _ => self.targets.join(", "),
         }
     }
+}
+
+/// The `swept_by` of the plans that were made under this config.
+pub(super) fn plan_recorder(config: &Config) -> String {
+    format!("plan {}", config.fingerprint())
+}
+
+/// Makes `run` the last run of each of these targets.
+pub(super) fn record_targets(
+    db: &mut Db,
+    swept_by: &str,
+    run: RunId,
+    started_at: Timestamp,
+    targets: &[(String, Status)],
+) -> Result<()> {
+    // `$7` is 1 after a failure and otherwise 0, so a success resets the count of failures.
+    let upsert = "INSERT INTO lakesweep_targets AS t VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
+        ON CONFLICT (swept_by, name) DO UPDATE SET run = $3, status = $4, started_at = $5, \
+        finished_at = $6, failures = (t.failures + 1) * $7, \
+        succeeded_at = coalesce($8, t.succeeded_at)";
+    let now = now(db)?;
+    let row = |(name, status): &(String, Status)| {
+        let has_failed = *status == Status::Failed;
+        let succeeded_at = (*status == Status::Done).then_some(now);
+        params![name, swept_by, run.0, status.name(), started_at, now, has_failed, succeeded_at]
+    };
+    db.execute_many(upsert, &targets.iter().map(row).collect::<Vec<_>>()).map(drop)
 }
 
 fn target_record(row: Row<'_>) -> Result<TargetRecord> {

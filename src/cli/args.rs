@@ -74,7 +74,7 @@ pub(super) enum Command {
         dry_run: bool,
     },
     /// Run as a service, and sweep on the schedule
-    Serve(serve::ReplicaArgs),
+    Serve(serve::ServeArgs),
     /// Show the leader, the next run and anything that is stuck
     Status(serve::ReplicaArgs),
     /// List recent runs, or show what one run did

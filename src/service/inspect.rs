@@ -5,8 +5,10 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use super::overview::CatalogOverview;
-use super::status::{ProblemSource, ReplicaReply, ReplicaStatus, ServiceProblem, ServiceStatus};
-use crate::catalog::{self, Catalog};
+use super::status::{
+    ProblemSource, ReplicaReply, ReplicaStatus, Role, ServiceProblem, ServiceStatus,
+};
+use crate::catalog::{self, Catalog, RunKind};
 use crate::cluster;
 use crate::config::Config;
 use crate::config::cluster::ClusterConfig;
@@ -20,15 +22,21 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 /// Reads the history from the catalog. The leader and the schedule come from the local replica. If none
 /// answers, the leader comes from etcd and the schedule from `config`.
 pub(crate) fn status(config: &Config) -> catalog::Result<ServiceStatus> {
-    let mut overview = read_overview(config)?;
+    let mut catalog = Catalog::open_read_only(&config.catalog)?;
+    let mut overview = CatalogOverview::read(&mut catalog, config, RunKind::Sweep, None)?;
     let catalog_id = &overview.leadership.catalog_id;
-    let may_have_replica = overview.leadership.leader.is_some() || config.cluster.is_some();
+    let may_have_replica = overview.leadership.leader.is_some()
+        || config.cluster.is_some()
+        || !catalog.runs_of(RunKind::Plan, 1)?.is_empty();
     let reply =
         may_have_replica.then(|| ask_replica::<ReplicaReply>(&config.http.listen)).flatten();
     // Whatever answers on that port may serve another catalog.
     let reply = reply.filter(|reply| reply.replica.catalog_id == *catalog_id);
     let replica = match (reply, &config.cluster) {
         (Some(reply), _) => {
+            if reply.replica.role == Some(Role::PlanOnly) {
+                overview = CatalogOverview::read(&mut catalog, config, RunKind::Plan, None)?;
+            }
             overview.schedule = reply.schedule;
             reply.replica
         }
@@ -55,7 +63,12 @@ pub(crate) fn check(config: &Config) -> Vec<Check> {
 }
 
 fn read_overview(config: &Config) -> catalog::Result<CatalogOverview> {
-    CatalogOverview::read(&mut Catalog::open_read_only(&config.catalog)?, config, None)
+    CatalogOverview::read(
+        &mut Catalog::open_read_only(&config.catalog)?,
+        config,
+        RunKind::Sweep,
+        None,
+    )
 }
 
 /// Fetches `/status` from the replica at this address. Returns `None` if none answers.

@@ -10,14 +10,12 @@ use tokio::time::sleep;
 use super::error::Error;
 use super::replica::{CATALOG_TIMEOUT, Replica};
 use super::status::ProblemSource;
-use super::tasks::LeaderTasks;
+use super::tasks::{STOP_TIMEOUT, WorkerThreads};
 use super::term::Term;
 use crate::catalog::{self, Catalog, Epoch};
 use crate::cluster::{Election, LeaderLease};
 use crate::sync::lock;
 
-/// How long the leader's threads get to record the end of their run, before a new epoch fences them.
-pub(super) const STOP_TIMEOUT: Duration = Duration::from_millis(400);
 /// How often a leader checks whether it should step down.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// The wait after a failure to raise the epoch.
@@ -162,7 +160,7 @@ async fn run_term(replica: &Arc<Replica>, term: Term) -> Result<TermEnd, Error> 
     tracing::info!(epoch, "leading, in epoch {epoch}");
 
     let mut reloads = replica.config.subscribe();
-    let mut tasks = LeaderTasks::start(replica, &term);
+    let mut tasks = WorkerThreads::start(replica, Some(&term));
     let end = loop {
         tokio::select! {
             ended = tasks.sweeper_ended() => {
@@ -174,8 +172,8 @@ async fn run_term(replica: &Arc<Replica>, term: Term) -> Result<TermEnd, Error> 
             // is stopped, and started again.
             _ = reloads.changed() => {
                 drop(tasks);
-                replica.wait_for_leader_threads(STOP_TIMEOUT).await;
-                tasks = LeaderTasks::start(replica, &term);
+                replica.wait_for_worker_threads(STOP_TIMEOUT).await;
+                tasks = WorkerThreads::start(replica, Some(&term));
             }
             () = sleep(CHECK_INTERVAL) => match reason_to_step_down(replica, &term) {
                 Some(TermEnd::TimeLimit) => tasks.stop_after_run(),
@@ -187,7 +185,7 @@ async fn run_term(replica: &Arc<Replica>, term: Term) -> Result<TermEnd, Error> 
     tracing::info!(epoch, "no longer leading: {end}");
     drop((tasks, term));
     replica.clear_problem(ProblemSource::Sweep);
-    replica.wait_for_leader_threads(STOP_TIMEOUT).await;
+    replica.wait_for_worker_threads(STOP_TIMEOUT).await;
     Ok(end)
 }
 

@@ -14,6 +14,7 @@ use strum::VariantArray;
 
 use super::overview::{CatalogOverview, FINAL_STATUSES, ReasonTotal, RunSummary, TargetStatus};
 use super::status::{ProblemSource, ReplicaStatus, Role, ServiceStatus};
+use crate::catalog::RunKind;
 use crate::report::{Outcome, Status};
 use crate::time::Timestamp;
 
@@ -65,9 +66,12 @@ impl ProcessCounters {
         }
     }
 
-    pub fn count_run(&self, run: &RunSummary) {
+    pub fn count_run(&self, kind: RunKind, run: &RunSummary) {
         self.runs.get_or_create(&vec![status_label(run.status)]).inc();
         self.run_durations.observe(run.duration_ms as f64 / 1000.0);
+        if kind == RunKind::Plan {
+            return;
+        }
         // Every run holds the same items back again, so a sum of those would mean nothing.
         for total in run.totals.iter().filter(|total| total.outcome != Outcome::Held) {
             let labels = total_labels(total);
@@ -95,7 +99,7 @@ pub(super) fn render(
     counters.register(&mut registry);
     register_replica(&mut registry, &status.replica);
     register_targets(&mut registry, &status.overview);
-    register_catalog(&mut registry, &status.overview);
+    register_catalog(&mut registry, status);
 
     let mut text = String::new();
     let encoded = match format {
@@ -114,6 +118,13 @@ fn register_replica(registry: &mut Registry, replica: &ReplicaStatus) {
     let is_leader = one_if(replica.role == Some(Role::Leader));
     registry.register("leader", "1 while this replica leads", ConstGauge::new(is_leader));
 
+    let is_plan_only = ConstGauge::new(one_if(replica.role == Some(Role::PlanOnly)));
+    registry.register(
+        "plan_only",
+        "1 if this replica only plans, and removes nothing",
+        is_plan_only,
+    );
+
     let problems = gauges(ProblemSource::VARIANTS.iter().map(|&source| {
         let has_problem = replica.problems.iter().any(|problem| problem.source == source);
         (vec![("source", <&str>::from(source).into())], one_if(has_problem))
@@ -126,8 +137,10 @@ fn register_targets(registry: &mut Registry, overview: &CatalogOverview) {
     let per_target = |value: fn(&TargetStatus) -> f64| {
         gauges(targets.iter().map(|target| (vec![target_label(&target.name)], value(target))))
     };
-    let per_total = |value: fn(&ReasonTotal) -> u64| {
-        gauges(overview.latest_totals().map(|total| (total_labels(total), value(total) as f64)))
+    // A plan's amounts have names of their own, so that no dashboard takes them for work done.
+    let per_total = |kind: RunKind, value: fn(&ReasonTotal) -> u64| {
+        let totals = overview.latest_totals().filter(|_| overview.kind == kind);
+        gauges(totals.map(|total| (total_labels(total), value(total) as f64)))
     };
     let last_statuses = targets.iter().flat_map(|target| {
         [Status::Done, Status::Refused, Status::Failed].map(|status| {
@@ -150,18 +163,34 @@ fn register_targets(registry: &mut Registry, overview: &CatalogOverview) {
         (
             "last_run_items",
             "Rows and files that the target's last sweep acted on or held back",
-            per_total(|total| total.amount.count),
+            per_total(RunKind::Sweep, |total| total.amount.count),
         ),
-        ("last_run_item_bytes", "The size of those files", per_total(|total| total.amount.bytes)),
+        (
+            "last_run_item_bytes",
+            "The size of those files",
+            per_total(RunKind::Sweep, |total| total.amount.bytes),
+        ),
+        (
+            "planned_items",
+            "Rows and files that the target's last plan would act on or hold back",
+            per_total(RunKind::Plan, |total| total.amount.count),
+        ),
+        (
+            "planned_item_bytes",
+            "The size of those files",
+            per_total(RunKind::Plan, |total| total.amount.bytes),
+        ),
     ] {
         registry.register(name, help, family);
     }
 }
 
-fn register_catalog(registry: &mut Registry, overview: &CatalogOverview) {
+fn register_catalog(registry: &mut Registry, status: &ServiceStatus) {
+    let overview = &status.overview;
+    let is_running = overview.running().is_some() || status.replica.activity.is_some();
     let mut gauge = |name, help, value: f64| registry.register(name, help, ConstGauge::new(value));
     gauge("epoch", "The catalog's latest epoch", overview.leadership.epoch.0 as f64);
-    gauge("running", "1 while a run is under way anywhere", one_if(overview.running().is_some()));
+    gauge("running", "1 while a run is under way anywhere", one_if(is_running));
 
     let ended_runs = overview.runs.iter().filter(|run| run.status != Status::Running);
     let interrupted = ended_runs.take_while(|run| run.status == Status::Interrupted).count();

@@ -1,4 +1,5 @@
-//! The service: one replica, which sweeps on the schedule while it is the leader.
+//! The service: one replica, which sweeps on the schedule while it is the leader. With
+//! `--plan-only` it never leads, and plans on the schedule instead.
 //!
 //! Everything that can block has a thread of its own, so a slow sweep delays neither the election nor
 //! an HTTP request.
@@ -7,6 +8,7 @@
 mod inspect;
 mod leader;
 mod observer;
+mod plan_only;
 mod reload;
 mod routes;
 mod watchdog;
@@ -52,6 +54,7 @@ use tokio::time::timeout;
 use self::observer::CatalogObserver;
 use self::replica::Replica;
 use self::wakeup::Scheduler;
+use crate::catalog::RunKind;
 use crate::cluster::{Election, QueuedReplica};
 use crate::config::Config;
 
@@ -61,31 +64,37 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs one replica until SIGTERM or SIGINT. `load_config` is called on each SIGHUP.
-pub(crate) fn serve(config: Config, load_config: ConfigLoader) -> Result<(), Error> {
+pub(crate) fn serve(config: Config, kind: RunKind, load_config: ConfigLoader) -> Result<(), Error> {
     crate::memory::limit_retained_heap();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = runtime.block_on(run(config.into(), load_config));
+    let result = runtime.block_on(run(config.into(), kind, load_config));
     // A thread that hangs on a dead mount must not keep the process alive.
     runtime.shutdown_background();
     result
 }
 
-async fn run(config: Arc<Config>, load_config: ConfigLoader) -> Result<(), Error> {
+async fn run(config: Arc<Config>, kind: RunKind, load_config: ConfigLoader) -> Result<(), Error> {
     let mut stop_signals = StopSignals::new()?;
     let hangups = signal(SignalKind::hangup())?;
     let (replica, listener, observer) = tokio::select! {
-        started = start(config) => started?,
+        started = start(config, kind) => started?,
         () = stop_signals.next() => return Ok(()),
     };
     let (stop_server, server_stopped) = oneshot::channel();
     let server = tokio::spawn(server::serve(listener, routes::all(&replica), server_stopped));
     systemd::notify(&[NotifyState::Ready]);
 
-    // Leaving this `select!` drops the leader's future, which tells its threads to stop.
+    let work = async {
+        match kind {
+            RunKind::Sweep => leader::lead(&replica).await,
+            RunKind::Plan => plan_only::plan_on_schedule(&replica).await,
+        }
+    };
+    // Leaving this `select!` drops `work`, which tells its threads to stop.
     let result = tokio::select! {
         () = stop_signals.next() => Ok(()),
-        Err(error) = leader::lead(&replica) => Err(error),
+        Err(error) = work => Err(error),
         error = observer => Err(error.unwrap_or(Error::Crashed("reading the catalog"))),
         error = observer::observe_election(&replica) => Err(error),
         never = reload::on_hangup(hangups, &replica, load_config) => match never {},
@@ -106,9 +115,10 @@ async fn run(config: Arc<Config>, load_config: ConfigLoader) -> Result<(), Error
 /// Returns the replica, its listener, and the thread that reads the catalog for it.
 async fn start(
     config: Arc<Config>,
+    kind: RunKind,
 ) -> Result<(Arc<Replica>, TcpListener, JoinHandle<Error>), Error> {
     reload::require_grace(&config)?;
-    let (observer, first_observation) = CatalogObserver::open(config.clone()).await?;
+    let (observer, first_observation) = CatalogObserver::open(config.clone(), kind).await?;
 
     let listen = &config.http.listen;
     let listener = TcpListener::bind(listen.to_string())
@@ -120,12 +130,12 @@ async fn start(
     let catalog_id = first_observation.overview.leadership.catalog_id.clone();
     let candidate = QueuedReplica { replica: name.clone(), catalog: catalog_id };
     let election = match &config.cluster {
-        Some(cluster) => Some(Election::join(cluster, candidate)?),
-        None => None,
+        Some(cluster) if kind == RunKind::Sweep => Some(Election::join(cluster, candidate)?),
+        _ => None,
     };
     let scheduler = Scheduler::start().await.map_err(io::Error::other)?;
-    let schedule = &config.schedule;
-    tracing::info!(replica = name, "listening on http://{address}/ and sweeping {schedule}");
+    let work = schedule::describe_work(kind, &config.schedule);
+    tracing::info!(replica = name, "listening on http://{address}/ and {work}");
 
     let refresh = observer.refresh_requests();
     let replica = Replica::new(name, config, election, scheduler, first_observation, refresh);
@@ -142,12 +152,12 @@ fn replica_name(config: &Config, port: u16) -> String {
 }
 
 async fn shut_down(replica: &Replica, server: JoinHandle<()>) {
-    replica.wait_for_leader_threads(leader::STOP_TIMEOUT).await;
+    replica.wait_for_worker_threads(tasks::STOP_TIMEOUT).await;
     if let Some(election) = &replica.election {
         let _ = timeout(LEAVE_TIMEOUT, election.leave()).await;
     }
     let _ = tokio::join!(
-        replica.wait_for_leader_threads(DRAIN_TIMEOUT),
+        replica.wait_for_worker_threads(DRAIN_TIMEOUT),
         timeout(DRAIN_TIMEOUT, server)
     );
 }

@@ -10,7 +10,7 @@ use super::error::Error;
 use super::overview::CatalogOverview;
 use super::replica::{Observation, Replica};
 use super::status::ProblemSource;
-use crate::catalog::{self, Catalog};
+use crate::catalog::{self, Catalog, RunKind};
 use crate::cluster;
 use crate::config::Config;
 use crate::time::{Timestamp, brief};
@@ -30,13 +30,13 @@ pub(super) struct CatalogObserver {
 
 impl CatalogObserver {
     /// Opens the catalog, and reads it once.
-    pub async fn open(config: Arc<Config>) -> Result<(Self, Observation), Error> {
+    pub async fn open(config: Arc<Config>, kind: RunKind) -> Result<(Self, Observation), Error> {
         let (first_sender, first_observation) = oneshot::channel();
         let (replica_sender, replica_receiver) = mpsc::channel::<Arc<Replica>>();
         let (refresh_sender, refresh_requests) = mpsc::channel();
         let observe = move || -> catalog::Result<Error> {
             let mut catalog = Catalog::open(&config.catalog)?;
-            let _ = first_sender.send(read_catalog(&mut catalog, &config, None)?);
+            let _ = first_sender.send(read_catalog(&mut catalog, &config, kind, None)?);
             Ok(match replica_receiver.recv() {
                 Ok(replica) => observe_catalog(&replica, catalog, &refresh_requests),
                 Err(_) => Error::Crashed("the start"),
@@ -99,7 +99,8 @@ fn refresh(replica: &Replica, connection: &mut Option<Catalog>) -> catalog::Resu
         None => connection.insert(Catalog::open(&config.catalog)?),
     };
     replica.clock.observe(catalog)?;
-    let observation = read_catalog(catalog, &config, Some(&replica.observation().overview))?;
+    let observation =
+        read_catalog(catalog, &config, replica.kind, Some(&replica.observation().overview))?;
     report_clock_jump(replica, catalog, observation.overview.as_of)?;
     Ok(observation)
 }
@@ -107,10 +108,14 @@ fn refresh(replica: &Replica, connection: &mut Option<Catalog>) -> catalog::Resu
 fn read_catalog(
     catalog: &mut Catalog,
     config: &Config,
+    kind: RunKind,
     previous: Option<&CatalogOverview>,
 ) -> catalog::Result<Observation> {
     let began_at = Instant::now();
-    Ok(Observation { began_at, overview: CatalogOverview::read(catalog, config, previous)?.into() })
+    Ok(Observation {
+        began_at,
+        overview: CatalogOverview::read(catalog, config, kind, previous)?.into(),
+    })
 }
 
 /// Shows a problem if any replica has recently seen the catalog's clock jump forward.

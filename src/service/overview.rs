@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::schedule::{ScheduleState, ScheduledTarget};
 use crate::catalog::leases::LeaseCounts;
-use crate::catalog::{self, Catalog, Leadership, RunRecord, Space};
+use crate::catalog::{self, Catalog, Leadership, RunKind, RunRecord, Space};
 use crate::config::Config;
 use crate::config::schedule::format_local;
 use crate::report::{Amount, Outcome, PassKind, Report, RunId, Status};
@@ -23,6 +23,9 @@ const MAX_MESSAGES: usize = 5;
 pub(crate) struct CatalogOverview {
     /// The catalog's time when this was read.
     pub as_of: Timestamp,
+    /// Whether the runs and the schedule here are those of sweeps, or those of plans.
+    #[serde(skip)]
+    pub kind: RunKind,
     #[serde(skip)]
     pub leadership: Leadership,
     #[serde(flatten)]
@@ -102,10 +105,11 @@ impl CatalogOverview {
     pub(super) fn read(
         catalog: &mut Catalog,
         config: &Config,
+        kind: RunKind,
         previous: Option<&Self>,
     ) -> catalog::Result<Self> {
         let leadership = catalog.leadership()?;
-        let state = ScheduleState::read(catalog, config, leadership.epoch)?;
+        let state = ScheduleState::read(catalog, config, kind, leadership.epoch)?;
         let schedule = ScheduleStatus {
             description: config.schedule.to_string(),
             timezone: config.schedule.time_zone().name().into(),
@@ -121,22 +125,33 @@ impl CatalogOverview {
         for run in targets_runs.chain(last_finished).collect::<BTreeSet<_>>() {
             let summary = match previous.and_then(|previous| previous.summaries.get(&run)) {
                 Some(known) => Some(known.clone()),
-                None => catalog.report(run)?.map(|report| Arc::new(RunSummary::of(&report))),
+                None => {
+                    catalog.report_of(kind, run)?.map(|report| Arc::new(RunSummary::of(&report)))
+                }
             };
             summaries.extend(summary.map(|summary| (run, summary)));
         }
         let last_report = last_finished.and_then(|run| summaries.get(&run));
         Ok(Self {
             as_of: state.now,
+            kind,
             leadership,
             schedule,
-            last_success: catalog.last_success()?,
+            last_success: catalog.last_success_of(kind)?,
             runs: state.runs,
             last_report: last_report.map(|summary| RunSummary::clone(summary)),
             leases: catalog.lease_counts()?,
             space: catalog.space()?,
             summaries,
         })
+    }
+
+    /// What people call one of these runs.
+    pub fn run_word(&self) -> &'static str {
+        match self.kind {
+            RunKind::Sweep => "run",
+            RunKind::Plan => "plan",
+        }
     }
 
     /// The run that is under way, on any replica or in a shell.

@@ -8,6 +8,7 @@ use tokio::signal::unix::Signal;
 use tokio::task::{JoinError, spawn_blocking};
 
 use super::replica::Replica;
+use super::schedule::describe_work;
 use super::status::ProblemSource;
 use super::systemd;
 use crate::catalog::{self, Catalog};
@@ -71,7 +72,7 @@ fn apply(replica: &Replica, new: Config) -> Result<(), ReloadError> {
     if let (Some(election), Some(cluster)) = (&replica.election, &new.cluster) {
         election.reconnect(cluster)?;
     }
-    tracing::info!("reloaded the config; sweeping {}", new.schedule);
+    tracing::info!("reloaded the config, and now {}", describe_work(replica.kind, &new.schedule));
     replica.config.send_replace(new.into());
     replica.request_refresh();
     Ok(())

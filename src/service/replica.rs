@@ -16,7 +16,7 @@ use super::status::{
 use super::systemd;
 use super::term::Term;
 use super::wakeup::Scheduler;
-use crate::catalog::ClockWatch;
+use crate::catalog::{ClockWatch, RunKind};
 use crate::cluster::{Election, ElectionState};
 use crate::config::Config;
 use crate::report::Plain;
@@ -36,9 +36,11 @@ pub(super) struct Observation {
 
 pub(super) struct Replica {
     pub name: String,
+    /// Whether it sweeps or only plans.
+    pub kind: RunKind,
     /// The config in use, which a reload replaces.
     pub config: watch::Sender<Arc<Config>>,
-    /// There is none without `[cluster]`.
+    /// There is none without `[cluster]`, or with `--plan-only`.
     pub election: Option<Election>,
     pub scheduler: Scheduler,
     pub counters: ProcessCounters,
@@ -51,8 +53,8 @@ pub(super) struct Replica {
     observation: Mutex<Observation>,
     refresh_requests: mpsc::Sender<()>,
     problems: Mutex<BTreeMap<ProblemSource, String>>,
-    /// Nothing is sent on this channel. Each of the leader's threads holds a receiver until it ends.
-    leader_threads: watch::Sender<()>,
+    /// Nothing is sent on this channel. Each worker thread holds a receiver until it ends.
+    worker_threads: watch::Sender<()>,
     stall_limit: Duration,
 }
 
@@ -67,6 +69,7 @@ impl Replica {
     ) -> Self {
         Self {
             name,
+            kind: observation.overview.kind,
             config: watch::Sender::new(config),
             election,
             scheduler,
@@ -78,7 +81,7 @@ impl Replica {
             observation: Mutex::new(observation),
             refresh_requests,
             problems: Mutex::default(),
-            leader_threads: watch::Sender::new(()),
+            worker_threads: watch::Sender::new(()),
             stall_limit: systemd::stall_limit(),
         }
     }
@@ -105,14 +108,14 @@ impl Replica {
         self.election.as_ref().map(|election| election.state().borrow().clone())
     }
 
-    /// Returns a value that one of the leader's threads must keep until it ends.
-    pub fn register_leader_thread(&self) -> watch::Receiver<()> {
-        self.leader_threads.subscribe()
+    /// Returns a value that a worker thread must keep until it ends.
+    pub fn register_worker_thread(&self) -> watch::Receiver<()> {
+        self.worker_threads.subscribe()
     }
 
-    /// Waits until all of the leader's threads have ended, but no longer than `limit`.
-    pub async fn wait_for_leader_threads(&self, limit: Duration) {
-        let _ = tokio::time::timeout(limit, self.leader_threads.closed()).await;
+    /// Waits until all worker threads have ended, but no longer than `limit`.
+    pub async fn wait_for_worker_threads(&self, limit: Duration) {
+        let _ = tokio::time::timeout(limit, self.worker_threads.closed()).await;
     }
 
     /// Shows a problem in the status. It is logged unless it is already being shown.
@@ -144,7 +147,13 @@ impl Replica {
         let term = lock(&self.term).upgrade();
         let is_leader =
             term.is_some_and(|term| term.is_valid() && overview.leadership.epoch <= term.epoch);
+        let role = match self.kind {
+            RunKind::Plan => Role::PlanOnly,
+            RunKind::Sweep if is_leader => Role::Leader,
+            RunKind::Sweep => Role::Standby,
+        };
         let leader = match &election {
+            _ if role == Role::PlanOnly => None,
             _ if is_leader => Some(self.name.clone()),
             // This replica is first in the queue, but has not raised the epoch yet.
             Some(election) if election.leader_lease().is_some() => None,
@@ -153,10 +162,10 @@ impl Replica {
         };
         let replica = ReplicaStatus {
             name: Some(self.name.clone()),
-            role: Some(if is_leader { Role::Leader } else { Role::Standby }),
+            role: Some(role),
             leader,
             replicas: election.as_ref().map_or(Vec::new(), |election| election.replicas().to_vec()),
-            activity: lock(&self.progress).clone().filter(|_| is_leader),
+            activity: lock(&self.progress).clone().filter(|_| role != Role::Standby),
             problems: self.current_problems(began_at, election.as_ref()),
             ..ReplicaStatus::default()
         };

@@ -22,7 +22,7 @@ pub(super) fn all(replica: &Arc<Replica>) -> Router {
         .route("/healthz", get(liveness))
         .route("/readyz", get(readiness))
         .with_state(replica.clone())
-        .merge(leases::routes(replica.config.subscribe()))
+        .merge(leases::routes(replica.config.subscribe(), replica.kind))
         .layer(middleware::map_response(add_security_headers))
 }
 

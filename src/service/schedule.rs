@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::catalog::{self, Catalog, Epoch, RunRecord, TargetRecord};
+use crate::catalog::{self, Catalog, Epoch, RunKind, RunRecord, TargetRecord};
 use crate::config::Config;
 use crate::config::schedule::Schedule;
 use crate::report::Status;
@@ -44,11 +44,16 @@ pub(super) struct ScheduledTarget {
 
 impl ScheduleState {
     /// `epoch` is the latest epoch.
-    pub fn read(catalog: &mut Catalog, config: &Config, epoch: Epoch) -> catalog::Result<Self> {
+    pub fn read(
+        catalog: &mut Catalog,
+        config: &Config,
+        kind: RunKind,
+        epoch: Epoch,
+    ) -> catalog::Result<Self> {
         // A run records its targets before it ends. So with the runs read first, a run that is seen
         // as finished is also seen in the targets' records.
-        let runs = catalog.runs(RECENT_RUNS)?;
-        let history = catalog.target_history(config)?;
+        let runs = catalog.runs_of(kind, RECENT_RUNS)?;
+        let history = catalog.target_history(kind, config)?;
         let now = catalog.now()?;
         let rules = DueRules { schedule: &config.schedule, runs: &runs, epoch, now };
         let schedule_target = |name: String| {
@@ -130,6 +135,14 @@ impl DueRules<'_> {
 
     fn is_plausible(&self, started_at: Timestamp) -> bool {
         started_at <= self.now.plus(CLOCK_TOLERANCE)
+    }
+}
+
+/// What the service does and when, for the log.
+pub(super) fn describe_work(kind: RunKind, schedule: &Schedule) -> String {
+    match kind {
+        RunKind::Sweep => format!("sweeping {schedule}"),
+        RunKind::Plan => format!("planning {schedule}; with --plan-only, nothing is removed"),
     }
 }
 

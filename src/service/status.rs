@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use strum::{IntoStaticStr, VariantArray};
 
 use super::overview::{CatalogOverview, ScheduleStatus, TargetStatus};
+use crate::catalog::RunKind;
 use crate::report::Plain;
 use crate::time::{Timestamp, brief};
 
@@ -61,6 +62,8 @@ pub(crate) struct ReplicaReply {
 pub(crate) enum Role {
     Leader,
     Standby,
+    /// It was started with `--plan-only`, and takes no part in the election.
+    PlanOnly,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,7 +132,11 @@ impl ServiceStatus {
     /// The main facts in words, each with its label.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let CatalogOverview { schedule, leases, last_success, .. } = &*self.overview;
-        let mut facts = vec![("Leader", self.describe_leader())];
+        let run_word = self.overview.run_word();
+        let mut facts = vec![match self.overview.kind {
+            RunKind::Sweep => ("Leader", self.describe_leader()),
+            RunKind::Plan => ("Plan only", self.describe_plan_only()),
+        }];
         match &self.replica.replicas[..] {
             [] => {}
             [_leader] => facts.push(("Standbys", "none".into())),
@@ -139,7 +146,7 @@ impl ServiceStatus {
         let next_run = self.describe_due_time(schedule.next_run);
         facts.push(("Next run", format!("{next_run}; {}", schedule.description)));
         let last_success = last_success.as_ref().map_or("none".into(), |record| {
-            format!("run {}, {}", record.run, self.describe_time(record.started_at))
+            format!("{run_word} {}, {}", record.run, self.describe_time(record.started_at))
         });
         facts.push(("Last success", last_success));
         let (holders, files, stuck) = (leases.holders, leases.files, leases.stuck);
@@ -152,7 +159,9 @@ impl ServiceStatus {
         self.overview.schedule.targets.iter().map(|target| {
             let TargetStatus { name, last_run, last_status, next_run, .. } = target;
             let last_sweep = match last_run.zip(*last_status) {
-                Some((run, status)) => format!("run {run}, {}", status.name()),
+                Some((run, status)) => {
+                    format!("{} {run}, {}", self.overview.run_word(), status.name())
+                }
                 None => "none".into(),
             };
             [name.clone(), last_sweep, self.describe_due_time(*next_run)]
@@ -167,6 +176,10 @@ impl ServiceStatus {
             (Some(Role::Leader), Some(progress), _) => format!("Leader; {progress}"),
             (Some(Role::Leader), None, _) => {
                 format!("Leader; next run {}", schedule.local(schedule.next_run))
+            }
+            (Some(Role::PlanOnly), Some(progress), _) => format!("Plan only; {progress}"),
+            (Some(Role::PlanOnly), None, _) => {
+                format!("Plan only; next plan {}", schedule.local(schedule.next_run))
             }
             (_, _, Some(leader)) => format!("Standby; {leader} leads"),
             (_, _, None) => "Standby".into(),
@@ -189,7 +202,20 @@ impl ServiceStatus {
         }
     }
 
+    fn describe_plan_only(&self) -> String {
+        let mut text =
+            String::from("this replica reports what a sweep would do, and removes nothing");
+        if let Some(leader) = &self.overview.leadership.leader {
+            text += &format!("; {leader} has led this catalog, and sweeps it if it still runs");
+        }
+        text
+    }
+
     fn describe_current_run(&self) -> Option<String> {
+        // The catalog learns of a plan only when it has ended.
+        if self.overview.kind == RunKind::Plan {
+            return Some(format!("a plan: {}", self.replica.activity.as_ref()?));
+        }
         let record = self.overview.running()?;
         let elapsed = span(record.started_at, self.overview.as_of);
         let mut text = format!("run {} on {}, for {elapsed}", record.run, record.origin);

@@ -1,4 +1,4 @@
-//! The leader's thread that sweeps each target when it is due.
+//! The thread that sweeps each target when it is due or, with `--plan-only`, plans it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use super::status::{ProblemSource, RunProgress};
 use super::wakeup::Sleeper;
 use crate::catalog::{self, Catalog, Due, Epoch};
 use crate::config::Config;
+use crate::report::{Report, Status};
 use crate::sweep::{self, Control, Options, Progress, Selection};
 use crate::sync::lock;
 
@@ -19,7 +20,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub(super) struct Sweeper<'a> {
     pub replica: &'a Replica,
     pub config: &'a Config,
-    pub epoch: Epoch,
+    /// The leader's epoch. A sweeper without one only plans.
+    pub epoch: Option<Epoch>,
     /// Returns true once the sweeper must stop, even in the middle of a run.
     pub stop: &'a (dyn Fn() -> bool + Sync),
 }
@@ -57,18 +59,22 @@ impl Sweeper<'_> {
         disconnect(&mut connection);
     }
 
-    /// Sweeps the targets that are due. If none is, it compacts the catalog a little.
+    /// Sweeps the targets that are due. If none is, the leader compacts the catalog a little.
     fn do_due_work(
         &self,
         connection: &mut Option<Catalog>,
     ) -> Result<SweeperProgress, sweep::Error> {
         let catalog = match connection {
             Some(catalog) => catalog,
-            None => connection.insert(Catalog::open_as_leader(&self.config.catalog, self.epoch)?),
+            None => connection.insert(match self.epoch {
+                Some(epoch) => Catalog::open_as_leader(&self.config.catalog, epoch)?,
+                None => Catalog::open(&self.config.catalog)?,
+            }),
         };
         // This makes sure that a run has an earlier reading of the clock to compare its own with.
         self.replica.clock.observe(catalog)?;
-        let schedule = ScheduleState::read(catalog, self.config, self.epoch)?;
+        let epoch = self.epoch.unwrap_or(Epoch(0));
+        let schedule = ScheduleState::read(catalog, self.config, self.replica.kind, epoch)?;
         if schedule.is_busy || (self.stop)() {
             return Ok(SweeperProgress::Idle(RETRY_DELAY));
         }
@@ -76,16 +82,16 @@ impl Sweeper<'_> {
         if !due_targets.is_empty() {
             // If another run begins first, this one is refused, and the schedule is read again.
             let due = Due::After(schedule.runs.first().map(|newest| newest.run));
-            self.sweep(catalog, due_targets, due)?;
+            self.run_targets(catalog, due_targets, due)?;
             Ok(SweeperProgress::Worked)
-        } else if catalog.compact_step()? > 0 {
+        } else if self.epoch.is_some() && catalog.compact_step()? > 0 {
             Ok(SweeperProgress::Worked)
         } else {
             Ok(SweeperProgress::Idle(schedule.next_run().since(schedule.now)))
         }
     }
 
-    fn sweep(
+    fn run_targets(
         &self,
         catalog: &mut Catalog,
         targets: Vec<String>,
@@ -110,16 +116,34 @@ impl Sweeper<'_> {
             ..Control::default()
         };
         let selection = Selection::named(self.config, targets);
-        let result = selection.sweep_watching_clock(
-            catalog,
-            Options::default(),
-            control,
-            Some(&replica.clock),
-        );
+        let (options, clock) = (Options::default(), Some(&replica.clock));
+        let result = match self.epoch {
+            Some(_) => selection.sweep_watching_clock(catalog, options, control, clock),
+            None => self.plan(catalog, &selection, control),
+        };
         *lock(&replica.progress) = None;
         replica.request_refresh();
-        replica.counters.count_run(&RunSummary::of(&result?));
+        replica.counters.count_run(replica.kind, &RunSummary::of(&result?));
         Ok(())
+    }
+
+    /// Plans on a connection that cannot write, and then stores the report through `catalog`.
+    fn plan(
+        &self,
+        catalog: &mut Catalog,
+        selection: &Selection<'_>,
+        control: Control<'_>,
+    ) -> Result<Report, sweep::Error> {
+        let mut read_only = Catalog::open_read_only(&self.config.catalog)?;
+        let report = selection.plan(&mut read_only, Options::default(), control)?;
+        drop(read_only);
+        if report.status != Status::Interrupted {
+            let id =
+                catalog.record_plan(control.origin, self.config, &selection.names(), &report)?;
+            let (status, duration_ms) = (report.status.name(), report.duration_ms);
+            tracing::info!(status, duration_ms, "plan {id} {status}; nothing was removed");
+        }
+        Ok(report)
     }
 
     /// Shows `error` as a problem, unless it is a normal part of sharing the catalog or of stopping.

@@ -1,7 +1,8 @@
-//! The leader's two threads: the sweeper and the lease monitor.
+//! The threads that do a replica's work: the sweeper and, on the leader, the lease monitor.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 
@@ -11,11 +12,14 @@ use super::replica::Replica;
 use super::sweeper::Sweeper;
 use super::term::Term;
 
-/// A handle to the leader's threads. Dropping it stops each of them at its next batch.
-pub(super) struct LeaderTasks {
+/// How long the threads get to record the end of their run, before a new epoch fences them.
+pub(super) const STOP_TIMEOUT: Duration = Duration::from_millis(400);
+
+/// A handle to the threads. Dropping it stops each of them at its next batch.
+pub(super) struct WorkerThreads {
     flags: Arc<TaskFlags>,
     sweeper_waker: mpsc::Sender<()>,
-    threads: JoinSet<LeaderTask>,
+    threads: JoinSet<WorkerThread>,
 }
 
 #[derive(Default)]
@@ -27,23 +31,26 @@ struct TaskFlags {
 }
 
 #[derive(PartialEq, Eq)]
-enum LeaderTask {
+enum WorkerThread {
     Sweeper,
     LeaseMonitor,
 }
 
-impl LeaderTasks {
-    pub fn start(replica: &Arc<Replica>, term: &Term) -> Self {
+impl WorkerThreads {
+    /// Without a term as the leader, the sweeper only plans.
+    pub fn start(replica: &Arc<Replica>, term: Option<&Term>) -> Self {
         let flags = Arc::new(TaskFlags::default());
-        let epoch = term.epoch;
+        let epoch = term.map(|term| term.epoch);
         let mut threads = JoinSet::new();
 
-        let stop = stop_check(replica, term, &flags, "the lease monitor");
-        let config = replica.config.subscribe();
-        threads.spawn_blocking(move || {
-            leases::run_monitor(config, epoch, &stop);
-            LeaderTask::LeaseMonitor
-        });
+        if let Some(epoch) = epoch {
+            let stop = stop_check(replica, term, &flags, "the lease monitor");
+            let config = replica.config.subscribe();
+            threads.spawn_blocking(move || {
+                leases::run_monitor(config, epoch, &stop);
+                WorkerThread::LeaseMonitor
+            });
+        }
 
         let stop = stop_check(replica, term, &flags, "the sweep");
         let sleeper = replica.scheduler.new_sleeper();
@@ -52,7 +59,7 @@ impl LeaderTasks {
         threads.spawn_blocking(move || {
             let sweeper = Sweeper { replica: &replica, config: &config, epoch, stop: &stop };
             sweeper.run(&sleeper, &sweeper_flags.stop_after_run);
-            LeaderTask::Sweeper
+            WorkerThread::Sweeper
         });
         Self { flags, sweeper_waker, threads }
     }
@@ -65,7 +72,7 @@ impl LeaderTasks {
     /// Waits until the sweeper has ended. Fails if either thread panics.
     pub async fn sweeper_ended(&mut self) -> Result<(), Error> {
         while let Some(joined) = self.threads.join_next().await {
-            if joined.map_err(|_| Error::Crashed("the leader's work"))? == LeaderTask::Sweeper {
+            if joined.map_err(|_| Error::Crashed("a worker thread"))? == WorkerThread::Sweeper {
                 break;
             }
         }
@@ -80,7 +87,7 @@ impl LeaderTasks {
     }
 }
 
-impl Drop for LeaderTasks {
+impl Drop for WorkerThreads {
     fn drop(&mut self) {
         self.set_flag(&self.flags.stop);
     }
@@ -90,13 +97,13 @@ impl Drop for LeaderTasks {
 /// also the thread's heartbeat, and the thread counts as running until the function is dropped.
 fn stop_check(
     replica: &Replica,
-    term: &Term,
+    term: Option<&Term>,
     flags: &Arc<TaskFlags>,
     activity: &'static str,
 ) -> impl Fn() -> bool + Send + Sync + use<> {
     let heartbeat = replica.heartbeats.register(activity);
-    let registration = replica.register_leader_thread();
-    let (flags, lease) = (flags.clone(), term.lease.clone());
+    let registration = replica.register_worker_thread();
+    let (flags, lease) = (flags.clone(), term.and_then(|term| term.lease.clone()));
     move || {
         // Mentioning the registration moves it into the closure.
         let _registration = &registration;

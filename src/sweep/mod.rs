@@ -166,9 +166,8 @@ fn visit_targets(
     });
     let report = run.into_report(start.elapsed(), ended.err());
     let with_status = |name: String| {
-        let passes = report.passes.iter().filter(|pass| pass.target == name);
-        let passes: Vec<_> = passes.cloned().collect();
-        (name, Status::after(&passes))
+        let status = report.status_of(&name);
+        (name, status)
     };
     let finished = finished.into_iter().map(with_status).collect();
     (report, finished)

@@ -51,7 +51,11 @@ fn the_manual_and_the_alerts_match_what_a_replica_serves() {
         };
         words.filter(|word| word.starts_with("lakesweep_")).map(bare).collect()
     };
-    let served = names(&replica.get("/metrics").1);
+    let other_lake = Lake::new(Backend::Sqlite);
+    let _other_garbage = Garbage::quick(&other_lake);
+    let planner = Replica::plan_only(&other_lake, "");
+    wait_for_first_sweep(&planner);
+    let served = names(&(replica.get("/metrics").1 + &planner.get("/metrics").1));
     assert_eq!(names(MANUAL.split_once("## Endpoints").unwrap().1), served);
     assert!(names(ALERTS).is_subset(&served));
     let status = replica.status();

@@ -12,6 +12,7 @@ mod election;
 mod endpoints;
 mod etcd_guest;
 mod fencing;
+mod plan_only;
 mod schedule;
 mod supervision;
 mod targets;

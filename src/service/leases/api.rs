@@ -17,6 +17,7 @@ use subtle::ConstantTimeEq;
 use tokio::sync::{Semaphore, watch};
 
 use super::renewals::RenewalQueue;
+use crate::catalog::RunKind;
 use crate::config::Config;
 use crate::lease::{self, CatalogPool, ErrorKind, LeaseRequest, Limits, Manager};
 use crate::sync::lock;
@@ -29,6 +30,7 @@ const MAX_CONCURRENT_STEPS: usize = 16;
 const OPENAPI: &str = include_str!("../../../docs/openapi.json");
 
 struct LeaseApi {
+    kind: RunKind,
     config: watch::Receiver<Arc<Config>>,
     backend: Mutex<Option<Arc<ApiBackend>>>,
     renewals: RenewalQueue,
@@ -43,8 +45,9 @@ struct ApiBackend {
 }
 
 /// The routes, which every replica serves whether or not it leads.
-pub(in crate::service) fn routes(config: watch::Receiver<Arc<Config>>) -> Router {
+pub(in crate::service) fn routes(config: watch::Receiver<Arc<Config>>, kind: RunKind) -> Router {
     let api = Arc::new(LeaseApi {
+        kind,
         renewals: RenewalQueue::start(config.clone()),
         config,
         backend: Mutex::default(),
@@ -63,6 +66,11 @@ pub(in crate::service) fn routes(config: watch::Receiver<Arc<Config>>) -> Router
 impl LeaseApi {
     /// Returns the backend if the request has the right token.
     fn authorize(&self, headers: &HeaderMap) -> lease::Result<Arc<ApiBackend>> {
+        // Steps move and delete files. This error makes a client try its next replica.
+        if self.kind == RunKind::Plan {
+            let message = "this replica runs with --plan-only, so it serves no leases; use another";
+            return Err(ErrorKind::Unavailable.because(message));
+        }
         let backend = self.backend()?;
         let Some(expected) = &backend.token else {
             let message = "the lease API is off; set `leases.token` in the service's config";

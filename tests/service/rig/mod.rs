@@ -5,11 +5,13 @@
 
 mod etcd;
 mod garbage;
+mod pipeline;
 mod process;
 mod replica;
 
 pub use etcd::Etcd;
 pub use garbage::Garbage;
+pub use pipeline::Pipeline;
 pub use replica::{Replica, leader_among};
 
 use crate::support::Lake;

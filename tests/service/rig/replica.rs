@@ -26,6 +26,12 @@ impl Replica {
         Self::start_with(lake.binary(), lake, "127.0.0.1", settings)
     }
 
+    pub fn plan_only(lake: &Lake, settings: &str) -> Self {
+        let mut binary = lake.binary();
+        binary.env("LAKESWEEP_PLAN_ONLY", "1");
+        Self::start_with(binary, lake, "127.0.0.1", settings)
+    }
+
     pub fn start_with(mut binary: Command, lake: &Lake, host: &str, settings: &str) -> Self {
         let config = lake.path(format!("{}.toml", uuid::Uuid::new_v4()));
         let preamble =
