@@ -44,6 +44,18 @@ fn every_example_config_is_valid() {
 }
 
 #[test]
+fn the_config_inside_the_cronjob_is_valid_and_the_image_is_this_version() {
+    let manifest = fs::read_to_string(root().join("config/cronjob.yaml")).unwrap();
+    let block = manifest.split_once("lakesweep.toml: |\n").unwrap().1;
+    let text = block.split_once("\n---\n").unwrap().0;
+    let config = Config::parse(text, "/etc/lakesweep/lakesweep.toml".as_ref()).unwrap();
+    let database = PathBuf::from(config.catalog.database.to_string());
+    let mount = format!("name: catalog, mountPath: {} ", database.parent().unwrap().display());
+    assert!(manifest.contains(&mount), "the catalog is not on its volume");
+    assert!(manifest.contains(concat!("lakesweep:", env!("CARGO_PKG_VERSION"))));
+}
+
+#[test]
 fn the_annotated_config_shows_the_real_defaults() {
     let path = root().join("config/lakesweep.toml");
     let text = fs::read_to_string(&path).unwrap();
