@@ -72,3 +72,43 @@ tests:
           - { labels: '{alertname="LakesweepRunFailed"}', value: 1 }
           - { labels: '{alertname="LakesweepRunRefused"}', value: 1 }
           - { labels: '{alertname="LakesweepStuckItems"}', value: 1 }
+
+  - name: a target that waits for long fires once, also when another replica takes over
+    interval: 1m
+    input_series:
+      # The test begins at the time 0. `orders` has waited for 8 days by then, and `fresh` for 2.
+      - { series: 'lakesweep_held_back_since_timestamp_seconds{job="lakesweep",instance="a",target="orders"}', values: -691200x10 }
+      - { series: 'lakesweep_held_back_since_timestamp_seconds{job="lakesweep",instance="b",target="orders"}', values: _x9 -691200x20 }
+      - { series: 'lakesweep_held_back_since_timestamp_seconds{job="lakesweep",instance="b",target="fresh"}', values: -172800x60 }
+      - { series: 'lakesweep_no_job_since_timestamp_seconds{job="lakesweep",instance="a",target="orders"}', values: -691200x10 }
+      - { series: 'lakesweep_no_job_since_timestamp_seconds{job="lakesweep",instance="b",target="orders"}', values: _x9 -691200x20 }
+      - { series: 'lakesweep_no_job_since_timestamp_seconds{job="lakesweep",instance="b",target="fresh"}', values: -172800x60 }
+    alert_rule_test:
+      - alertname: LakesweepHeldBack
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: lakesweep, target: orders, severity: warning }
+            exp_annotations: { summary: Garbage in orders has been held back for 8d 0h 10m 0s }
+      - alertname: LakesweepNoJob
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: lakesweep, target: orders, severity: warning }
+            exp_annotations: { summary: The job that writes to orders has shown no checkpoint for 8d 0h 20m 0s }
+    promql_expr_test:
+      # The series have ended, because the target was put right or removed.
+      - { expr: 'ALERTS', eval_time: 50m, exp_samples: [] }
+
+  - name: something that is wanted again fires at once, and for an hour after it was put back
+    interval: 1m
+    input_series:
+      - { series: 'lakesweep_wanted_again{job="lakesweep",instance="a",target="orders"}', values: 0 2 0x90 }
+      - { series: 'lakesweep_wanted_again{job="lakesweep",instance="b",target="orders"}', values: 0 2 0x90 }
+      - { series: 'lakesweep_wanted_again{job="lakesweep",instance="a",target="catalog"}', values: 0x90 }
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 1m
+        exp_samples: &wanted
+          - labels: 'ALERTS{alertname="LakesweepWantedAgain",alertstate="firing",job="lakesweep",severity="critical",target="orders"}'
+            value: 1
+      - { expr: 'ALERTS', eval_time: 55m, exp_samples: *wanted }
+      - { expr: 'ALERTS', eval_time: 70m, exp_samples: [] }

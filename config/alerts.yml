@@ -64,6 +64,28 @@ groups:
         annotations:
           summary: "A guard has held back a deletion in {{ $labels.target }}"
 
+      # These two read times that the catalog stores, so a restart does not begin the wait again.
+      - alert: LakesweepHeldBack
+        expr: time() - min by (job, target) (lakesweep_held_back_since_timestamp_seconds) > 7 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "Garbage in {{ $labels.target }} has been held back for {{ $value | humanizeDuration }}"
+
+      - alert: LakesweepNoJob
+        expr: time() - min by (job, target) (lakesweep_no_job_since_timestamp_seconds) > 3 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            The job that writes to {{ $labels.target }} has shown no checkpoint for
+            {{ $value | humanizeDuration }}
+
+      # A file that was put back shows only until the next run, so this looks back an hour.
+      - alert: LakesweepWantedAgain
+        expr: max by (job, target) (max_over_time(lakesweep_wanted_again[1h])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Rows or files that were removed from {{ $labels.target }} are needed again"
+
       - alert: LakesweepStuckItems
         expr: max by (job) (lakesweep_stuck_items) > 0
         for: 15m

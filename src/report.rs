@@ -3,6 +3,7 @@
 mod escape;
 mod jobs;
 mod summary;
+mod trend;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -13,6 +14,7 @@ use strum::{EnumString, IntoStaticStr};
 pub(crate) use self::escape::{Plain, shell_flag, shell_word};
 pub use self::jobs::{JobActivity, JobState, JobUsage};
 pub use self::summary::{HeldGroup, TargetSummary};
+pub(crate) use self::trend::{TREND_LENGTH, TargetTrend, TrendPoint};
 use crate::time::Timestamp;
 
 /// A report counts every item, and names this many for each reason.

@@ -2,6 +2,7 @@
 
 mod plans;
 mod recording;
+mod trends;
 
 use serde::Serialize;
 

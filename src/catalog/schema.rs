@@ -40,6 +40,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0008_targets", built_in: false),
     migration!("0009_own_tables", built_in: false),
     migration!("0010_plans", built_in: false),
+    migration!("0010_trends", built_in: false),
 ];
 
 /// The migration that creates the triggers on `datasets`. It can be run again to repair them.

@@ -11,7 +11,7 @@ use crate::time::Timestamp;
 
 /// The `swept_by` of the service's own sweeps. They count for its schedule whichever replica made them,
 /// and even after the config has changed.
-const SERVICE: &str = "service";
+pub(super) const SERVICE: &str = "service";
 /// The name of the row that stands for all targets in the history of version 0.1.
 const ALL_TARGETS: &str = "";
 /// Sweeps from a shell are forgotten after this many runs, since each config adds rows of its own.
@@ -170,6 +170,12 @@ pub(super) fn record_targets(
         params![name, swept_by, run.0, status.name(), started_at, now, has_failed, succeeded_at]
     };
     db.execute_many(upsert, &targets.iter().map(row).collect::<Vec<_>>()).map(drop)
+}
+
+/// The names of the targets whose last sweep is `run`.
+pub(super) fn targets_finished_by(db: &mut Db, run: RunId) -> Result<Vec<String>> {
+    let sql = "SELECT name FROM lakesweep_targets WHERE run = $1 AND swept_by NOT LIKE 'plan %'";
+    db.rows(sql, &params![run.0], |row| row.get(0))
 }
 
 fn target_record(row: Row<'_>) -> Result<TargetRecord> {

@@ -3,6 +3,9 @@
 //! The counters belong to this process. The gauges about runs and targets come from the catalog, so
 //! every replica has them, and they survive a restart.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
 use prometheus_client::encoding::{prometheus_text, text as openmetrics_text};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -15,7 +18,8 @@ use strum::VariantArray;
 use super::overview::{CatalogOverview, FINAL_STATUSES, ReasonTotal, RunSummary, TargetStatus};
 use super::status::{ProblemSource, ReplicaStatus, Role, ServiceStatus};
 use crate::catalog::RunKind;
-use crate::report::{Outcome, Status};
+use crate::report::{Amount, HeldGroup, Outcome, Status};
+use crate::sync::lock;
 use crate::time::Timestamp;
 
 type MetricLabels = Vec<(&'static str, String)>;
@@ -45,8 +49,8 @@ impl MetricsFormat {
 pub(super) struct ProcessCounters {
     pub terms: Counter,
     runs: Family<MetricLabels, Counter>,
-    items: Family<MetricLabels, Counter>,
-    item_bytes: Family<MetricLabels, Counter>,
+    /// What the sweeps acted on, by target.
+    items: Mutex<BTreeMap<String, BTreeMap<MetricLabels, Amount>>>,
     run_durations: Histogram,
 }
 
@@ -60,8 +64,7 @@ impl ProcessCounters {
         Self {
             terms: Counter::default(),
             runs,
-            items: Family::default(),
-            item_bytes: Family::default(),
+            items: Mutex::default(),
             run_durations: Histogram::new(exponential_buckets(0.0625, 4.0, 10)),
         }
     }
@@ -72,19 +75,28 @@ impl ProcessCounters {
         if kind == RunKind::Plan {
             return;
         }
+        let mut items = lock(&self.items);
         // Every run holds the same items back again, so a sum of those would mean nothing.
         for total in run.totals.iter().filter(|total| total.outcome != Outcome::Held) {
-            let labels = total_labels(total);
-            self.items.get_or_create(&labels).inc_by(total.amount.count);
-            self.item_bytes.get_or_create(&labels).inc_by(total.amount.bytes);
+            let of_target = items.entry(total.target.clone()).or_default();
+            *of_target.entry(total_labels(total)).or_default() += total.amount;
         }
     }
 
-    fn register(&self, registry: &mut Registry) {
+    /// Leaves out the series of a target that is not among `targets`.
+    fn register(&self, registry: &mut Registry, targets: &[TargetStatus]) {
+        let [items, item_bytes] = [(); 2].map(|()| Family::<MetricLabels, Counter>::default());
+        let counted = lock(&self.items);
+        for (labels, amount) in
+            targets.iter().filter_map(|target| counted.get(&target.name)).flatten()
+        {
+            items.get_or_create(labels).inc_by(amount.count);
+            item_bytes.get_or_create(labels).inc_by(amount.bytes);
+        }
         registry.register("terms", "Times that this replica began to lead", self.terms.clone());
         registry.register("runs", "Runs that this replica made", self.runs.clone());
-        registry.register("items", "Rows and files that its runs acted on", self.items.clone());
-        registry.register("item_bytes", "The size of those files", self.item_bytes.clone());
+        registry.register("items", "Rows and files that its runs acted on", items);
+        registry.register("item_bytes", "The size of those files", item_bytes);
         let durations = self.run_durations.clone();
         registry.register("run_duration_seconds", "How long its runs took", durations);
     }
@@ -96,9 +108,10 @@ pub(super) fn render(
     format: MetricsFormat,
 ) -> String {
     let mut registry = Registry::with_prefix("lakesweep");
-    counters.register(&mut registry);
+    counters.register(&mut registry, &status.overview.schedule.targets);
     register_replica(&mut registry, &status.replica);
     register_targets(&mut registry, &status.overview);
+    register_backlog(&mut registry, &status.overview.schedule.targets);
     register_catalog(&mut registry, status);
 
     let mut text = String::new();
@@ -179,6 +192,66 @@ fn register_targets(registry: &mut Registry, overview: &CatalogOverview) {
             "planned_item_bytes",
             "The size of those files",
             per_total(RunKind::Plan, |total| total.amount.bytes),
+        ),
+    ] {
+        registry.register(name, help, family);
+    }
+}
+
+/// What each target has left in quarantine or held back, and whether it needs a person.
+fn register_backlog(registry: &mut Registry, targets: &[TargetStatus]) {
+    let per_target = |value: fn(&TargetStatus) -> Option<f64>| {
+        let series =
+            |target: &TargetStatus| Some((vec![target_label(&target.name)], value(target)?));
+        gauges(targets.iter().filter_map(series))
+    };
+    let per_held_group = |value: fn(&HeldGroup) -> u64| {
+        let summaries = targets.iter().filter_map(|target| target.summary.as_ref());
+        gauges(summaries.flat_map(|summary| {
+            summary.held_back.iter().map(move |group| {
+                let labels = vec![target_label(&summary.target), ("reason", group.reason.clone())];
+                (labels, value(group) as f64)
+            })
+        }))
+    };
+    for (name, help, family) in [
+        (
+            "needs_attention",
+            "1 if something in the target will not come right by itself",
+            per_target(|target| Some(one_if(target.needs_attention()))),
+        ),
+        (
+            "quarantine_items",
+            "Files in the target's quarantine, or rows in its archive",
+            per_target(|target| Some(target.trend.points.last()?.in_quarantine.count as f64)),
+        ),
+        (
+            "quarantine_bytes",
+            "Their size",
+            per_target(|target| Some(target.trend.points.last()?.in_quarantine.bytes as f64)),
+        ),
+        (
+            "held_back_items",
+            "Rows and files that stay until a person acts",
+            per_held_group(|group| group.amount.count),
+        ),
+        ("held_back_bytes", "The size of those files", per_held_group(|group| group.amount.bytes)),
+        (
+            "held_back_since_timestamp_seconds",
+            "Since when every run has held something back in the target",
+            per_target(|target| target.trend.held_back_since.map(unix_seconds)),
+        ),
+        (
+            "no_job_since_timestamp_seconds",
+            "The last snapshot of a job that has stalled, or the first run that found no job",
+            per_target(|target| target.trend.no_job_since.map(unix_seconds)),
+        ),
+        (
+            "wanted_again",
+            "Quarantined files, and runs with archived rows, that have turned out to be needed",
+            per_target(|target| {
+                Some(target.summary.as_ref().map_or(0, |of| of.wanted_again) as f64)
+            }),
         ),
     ] {
         registry.register(name, help, family);

@@ -1,6 +1,6 @@
 //! What the catalog says about the service. Reading it is cheap, and touches no dataset's rows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chrono_tz::Tz;
@@ -11,7 +11,7 @@ use crate::catalog::leases::LeaseCounts;
 use crate::catalog::{self, Catalog, Leadership, RunKind, RunRecord, Space};
 use crate::config::Config;
 use crate::config::schedule::format_local;
-use crate::report::{Amount, Outcome, PassKind, Report, RunId, Status};
+use crate::report::{Amount, Outcome, PassKind, Report, RunId, Status, TargetSummary, TargetTrend};
 use crate::time::Timestamp;
 
 /// The statuses with which a run can end.
@@ -41,6 +41,8 @@ pub(crate) struct CatalogOverview {
     /// The summaries of each target's latest run, and of the latest finished run.
     #[serde(skip)]
     summaries: BTreeMap<RunId, Arc<RunSummary>>,
+    #[serde(skip)]
+    trends: Arc<HashMap<String, TargetTrend>>,
 }
 
 /// The part of the status that depends on the config.
@@ -68,6 +70,11 @@ pub(crate) struct TargetStatus {
     pub last_status: Option<Status>,
     /// When a sweep of this target last did all of its work.
     pub last_success: Option<Timestamp>,
+    /// What that last run found here, if it found anything.
+    #[serde(default)]
+    pub summary: Option<TargetSummary>,
+    #[serde(default)]
+    pub trend: TargetTrend,
 }
 
 /// A report without its examples.
@@ -80,13 +87,7 @@ pub(crate) struct RunSummary {
     /// The first few errors and refusals.
     pub messages: Vec<String>,
     #[serde(skip)]
-    messages_by_target: BTreeMap<String, TargetMessages>,
-}
-
-#[derive(Clone, Debug, Default)]
-struct TargetMessages {
-    errors_and_refusals: Vec<String>,
-    warnings: Vec<String>,
+    by_target: BTreeMap<String, TargetSummary>,
 }
 
 /// The sum of a target's items that share an outcome and a reason.
@@ -101,7 +102,7 @@ pub(crate) struct ReasonTotal {
 }
 
 impl CatalogOverview {
-    /// Reads the catalog. Reports that `previous` has already summarised are not read again.
+    /// Reads the catalog. The reports and trends that `previous` has are not read again.
     pub(super) fn read(
         catalog: &mut Catalog,
         config: &Config,
@@ -110,17 +111,12 @@ impl CatalogOverview {
     ) -> catalog::Result<Self> {
         let leadership = catalog.leadership()?;
         let state = ScheduleState::read(catalog, config, kind, leadership.epoch)?;
-        let schedule = ScheduleStatus {
-            description: config.schedule.to_string(),
-            timezone: config.schedule.time_zone().name().into(),
-            next_run: state.next_run(),
-            targets: state.targets.into_iter().map(TargetStatus::from).collect(),
-        };
         let has_finished =
             |run: &&RunRecord| !matches!(run.status, Status::Running | Status::Interrupted);
         let last_finished = state.runs.iter().find(has_finished).map(|record| record.run);
 
-        let targets_runs = schedule.targets.iter().filter_map(|target| target.last_run);
+        let targets_runs =
+            state.targets.iter().filter_map(|target| Some(target.last_sweep.as_ref()?.run));
         let mut summaries = BTreeMap::new();
         for run in targets_runs.chain(last_finished).collect::<BTreeSet<_>>() {
             let summary = match previous.and_then(|previous| previous.summaries.get(&run)) {
@@ -131,6 +127,18 @@ impl CatalogOverview {
             };
             summaries.extend(summary.map(|summary| (run, summary)));
         }
+        // The trends change only when a run ends.
+        let trends = match previous.filter(|previous| previous.runs == state.runs) {
+            Some(previous) => previous.trends.clone(),
+            None => catalog.trends(kind)?.into(),
+        };
+        let target_status = |target| TargetStatus::new(target, &summaries, &trends);
+        let schedule = ScheduleStatus {
+            description: config.schedule.to_string(),
+            timezone: config.schedule.time_zone().name().into(),
+            next_run: state.next_run(),
+            targets: state.targets.into_iter().map(target_status).collect(),
+        };
         let last_report = last_finished.and_then(|run| summaries.get(&run));
         Ok(Self {
             as_of: state.now,
@@ -143,6 +151,7 @@ impl CatalogOverview {
             leases: catalog.lease_counts()?,
             space: catalog.space()?,
             summaries,
+            trends,
         })
     }
 
@@ -169,23 +178,21 @@ impl CatalogOverview {
 
     /// The first few errors and refusals from the last sweep of each target, as `TARGET: MESSAGE`.
     pub fn latest_messages(&self) -> Vec<String> {
-        self.latest(|messages| &messages.errors_and_refusals)
+        self.latest(|summary| summary.errors.iter().chain(&summary.refusals).collect())
     }
 
     /// The first few warnings from the last sweep of each target, as `TARGET: MESSAGE`.
     pub(super) fn latest_warnings(&self) -> Vec<String> {
-        self.latest(|messages| &messages.warnings)
+        self.latest(|summary| summary.warnings.iter().collect())
     }
 
-    fn latest(&self, select: fn(&TargetMessages) -> &[String]) -> Vec<String> {
-        let mut lines = Vec::new();
-        for target in &self.schedule.targets {
-            let Some(summary) = self.last_summary(target) else { continue };
-            let messages = summary.messages_by_target.get(&target.name).map_or(&[][..], select);
-            let shown = messages.iter().take(MAX_MESSAGES);
-            lines.extend(shown.map(|message| format!("{}: {message}", target.name)));
-        }
-        lines
+    fn latest(&self, select: fn(&TargetSummary) -> Vec<&String>) -> Vec<String> {
+        let summaries = self.schedule.targets.iter().filter_map(|target| target.summary.as_ref());
+        let lines = summaries.flat_map(|summary| {
+            let shown = select(summary).into_iter().take(MAX_MESSAGES);
+            shown.map(|message| format!("{}: {message}", summary.target))
+        });
+        lines.collect()
     }
 
     fn last_summary(&self, target: &TargetStatus) -> Option<&RunSummary> {
@@ -200,15 +207,28 @@ impl ScheduleStatus {
     }
 }
 
-impl From<ScheduledTarget> for TargetStatus {
-    fn from(ScheduledTarget { name, last_sweep, due_at }: ScheduledTarget) -> Self {
+impl TargetStatus {
+    fn new(
+        ScheduledTarget { name, last_sweep, due_at }: ScheduledTarget,
+        summaries: &BTreeMap<RunId, Arc<RunSummary>>,
+        trends: &HashMap<String, TargetTrend>,
+    ) -> Self {
+        let last_run = last_sweep.as_ref().map(|last| last.run);
+        let summary = last_run.and_then(|run| summaries.get(&run)?.by_target.get(&name));
         Self {
-            name,
             next_run: due_at,
-            last_run: last_sweep.as_ref().map(|last| last.run),
+            last_run,
             last_status: last_sweep.as_ref().map(|last| last.status),
             last_success: last_sweep.and_then(|last| last.succeeded_at),
+            summary: summary.cloned(),
+            trend: trends.get(&name).cloned().unwrap_or_default(),
+            name,
         }
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        self.last_status.is_some_and(|status| status != Status::Done)
+            || self.summary.as_ref().is_some_and(TargetSummary::needs_attention)
     }
 }
 
@@ -224,23 +244,16 @@ impl RunSummary {
         let totals = sums.into_iter().map(|((target, pass, outcome, reason), amount)| {
             ReasonTotal { target: target.clone(), pass, outcome, reason: reason.clone(), amount }
         });
-        let mut messages = Vec::new();
-        let mut messages_by_target = BTreeMap::<_, TargetMessages>::new();
-        for pass in &report.passes {
-            let errors_and_refusals = pass.errors.iter().chain(&pass.refusals).cloned();
-            messages.extend(errors_and_refusals.clone());
-            let of_target = messages_by_target.entry(pass.target.clone()).or_default();
-            of_target.errors_and_refusals.extend(errors_and_refusals);
-            of_target.warnings.extend_from_slice(&pass.warnings);
-        }
-        messages.truncate(MAX_MESSAGES);
+        let passes = report.passes.iter();
+        let messages = passes.flat_map(|pass| pass.errors.iter().chain(&pass.refusals));
+        let by_target = report.summaries().into_iter().map(|of| (of.target.clone(), of));
         Self {
             run: report.run,
             status: report.status,
             duration_ms: report.duration_ms,
             totals: totals.collect(),
-            messages,
-            messages_by_target,
+            messages: messages.take(MAX_MESSAGES).cloned().collect(),
+            by_target: by_target.collect(),
         }
     }
 }

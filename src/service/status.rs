@@ -56,9 +56,8 @@ pub(crate) struct ReplicaReply {
     pub schedule: ScheduleStatus,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
 pub(crate) enum Role {
     Leader,
     Standby,
@@ -114,7 +113,11 @@ pub(crate) enum ProblemSource {
 
 impl ReplicaStatus {
     pub fn role_name(&self) -> &'static str {
-        self.role.unwrap_or(Role::Standby).into()
+        match self.role.unwrap_or(Role::Standby) {
+            Role::Leader => "leader",
+            Role::Standby => "standby",
+            Role::PlanOnly => "plan only",
+        }
     }
 }
 
@@ -157,15 +160,17 @@ impl ServiceStatus {
     /// For each target: its name, how its last sweep ended, and when it is next due.
     pub fn target_rows(&self) -> impl Iterator<Item = [String; 3]> {
         self.overview.schedule.targets.iter().map(|target| {
-            let TargetStatus { name, last_run, last_status, next_run, .. } = target;
-            let last_sweep = match last_run.zip(*last_status) {
-                Some((run, status)) => {
-                    format!("{} {run}, {}", self.overview.run_word(), status.name())
-                }
-                None => "none".into(),
-            };
-            [name.clone(), last_sweep, self.describe_due_time(*next_run)]
+            let next_run = self.describe_due_time(target.next_run);
+            [target.name.clone(), self.describe_last_run(target), next_run]
         })
+    }
+
+    /// Such as `run 7, done`.
+    pub(super) fn describe_last_run(&self, target: &TargetStatus) -> String {
+        match target.last_run.zip(target.last_status) {
+            Some((run, status)) => format!("{} {run}, {}", self.overview.run_word(), status.name()),
+            None => "none".into(),
+        }
     }
 
     /// The line for `systemctl status`.
@@ -241,7 +246,7 @@ impl ServiceStatus {
 }
 
 /// The time from `start` to `end`, in words.
-fn span(start: Timestamp, end: Timestamp) -> String {
+pub(super) fn span(start: Timestamp, end: Timestamp) -> String {
     let length = end.since(start);
     if length.as_secs() == 0 { "under 1s".into() } else { brief(length) }
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::rig::{Etcd, Garbage, LONG_LEASE, Replica, cluster, leader_among};
+use crate::rig::{Etcd, Garbage, LONG_LEASE, Pipeline, Replica, cluster, leader_among};
 use crate::support::{Backend, Lake, Postgres, Ran, eventually, tool};
 
 const MANUAL: &str = include_str!("../../docs/operations.md");
@@ -53,7 +53,9 @@ fn the_manual_and_the_alerts_match_what_a_replica_serves() {
     };
     let other_lake = Lake::new(Backend::Sqlite);
     let _other_garbage = Garbage::quick(&other_lake);
-    let planner = Replica::plan_only(&other_lake, "");
+    let pipeline = Pipeline::new(&other_lake, "orders");
+    pipeline.unmount_state();
+    let planner = Replica::plan_only(&other_lake, &pipeline.section());
     wait_for_first_sweep(&planner);
     let served = names(&(replica.get("/metrics").1 + &planner.get("/metrics").1));
     assert_eq!(names(MANUAL.split_once("## Endpoints").unwrap().1), served);
@@ -71,7 +73,7 @@ fn a_name_stays_text_on_the_page_and_in_the_metrics() {
     let replica = cluster(&lake, &etcd, 1, r#"replica = '<b>"a\'"#).remove(0);
     wait_for_first_sweep(&replica);
     let page = replica.get("/").1;
-    assert!(page.contains("&lt;b&gt;&quot;a") && !page.contains("<b>"), "{page}");
+    assert!(page.contains("&lt;b&gt;&quot;a") && !page.contains("<b>\""), "{page}");
     assert!(page.contains("Next run") && page.contains("<rect"), "{page}");
     assert_eq!(replica.metric("lakesweep_build_info", &[r#"replica="<b>\"a\\""#]), 1.0);
 }

@@ -4,6 +4,7 @@ mod rig;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod attention;
 mod clock;
 mod connections;
 mod credentials;

@@ -55,7 +55,7 @@ fn a_shell_sweep_counts_only_for_the_targets_that_it_swept(backend: Backend) {
             .map(|name| replica.metric(name, &deleted))
             == [Garbage::ROWS as f64; 2]
     });
-    assert!(replica.get("/").1.contains("<td>orders</td><td>run 1, done</td>"));
+    assert!(replica.get("/").1.contains("orders</b><small>run 1, done"));
     lake.run(&["runs"]).says("leases, catalog").says("orders");
     lake.run(&["status", "--port", replica.port()]).says("orders").says("run 1, done");
 }

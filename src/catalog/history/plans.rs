@@ -1,6 +1,7 @@
 //! The plans of `serve --plan-only`. They are kept apart from the sweeps, so a plan takes no run lock,
 //! uses up no sweep's turn, and is never what `undo last` or `runs` finds.
 
+use super::trends::extend_trends;
 use super::{RunKind, RunRecord, parse_report, read_record};
 use crate::catalog::db::{Value, params};
 use crate::catalog::targets::{plan_recorder, record_targets};
@@ -65,6 +66,7 @@ impl Catalog {
                 return Err(Error::NotDue);
             }
             record_targets(db, &plan_recorder(config), id, started_at, &statuses)?;
+            extend_trends(db, RunKind::Plan, id, report, targets)?;
             db.execute(
                 "DELETE FROM lakesweep_targets WHERE swept_by LIKE 'plan %' AND run < $1",
                 &params![id.0 - PLANNED_TARGETS_KEPT],

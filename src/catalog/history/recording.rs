@@ -1,7 +1,9 @@
 //! Records the start and the end of a run, and drops the oldest runs from the history.
 
-use super::{Due, RunRecord, select_runs};
+use super::trends::{RUNS_UNTIL_TARGET_IS_GONE, extend_trends};
+use super::{Due, RunKind, RunRecord, select_runs};
 use crate::catalog::db::{Db, params};
+use crate::catalog::targets::{SERVICE, targets_finished_by};
 use crate::catalog::{Catalog, Epoch, Error, Result, damaged, now};
 use crate::report::{Outcome, PassKind, Report, RunId, Status};
 use crate::time::Timestamp;
@@ -60,6 +62,8 @@ impl Catalog {
                  files_purged = $5 WHERE id = $1",
                 &params![run.0, report.status.name(), finished_at, moved, purged],
             )?;
+            let finished = targets_finished_by(db, run)?;
+            extend_trends(db, RunKind::Sweep, run, report, &finished)?;
             // The report is there already if this is a retry of a commit whose answer was lost.
             let sql = "INSERT INTO lakesweep_reports VALUES ($1, $2) ON CONFLICT DO NOTHING";
             db.execute(sql, &params![run.0, json]).map(drop)
@@ -115,7 +119,12 @@ fn forget_old_runs(db: &mut Db, newest: RunId) -> Result<()> {
          AND id <> (SELECT coalesce(max(id), 0) FROM lakesweep_runs WHERE status = $2)",
         &params![last_run_to_forget, Status::Done.name()],
     )?;
-    db.execute("DELETE FROM lakesweep_reports WHERE run <= $1", &params![last_run_to_forget])?;
+    // The service shows each target's last report, however often other targets have been retried since.
+    db.execute(
+        "DELETE FROM lakesweep_reports WHERE run <= $1 \
+         AND run NOT IN (SELECT run FROM lakesweep_targets WHERE swept_by = $2 AND run > $3)",
+        &params![last_run_to_forget, SERVICE, newest.0 - RUNS_UNTIL_TARGET_IS_GONE],
+    )?;
 
     // The new run has no actions yet, so one place is left for it.
     let sql = "SELECT id FROM lakesweep_runs WHERE actions > 0 ORDER BY id DESC LIMIT 1 OFFSET $1";

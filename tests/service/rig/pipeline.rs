@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, UNIX_EPOCH};
 
 use crate::support::{Lake, Ran};
 
@@ -33,6 +34,30 @@ impl Pipeline {
         format!(
             "[[flink]]\nname = '{name}'\noutput = '{name}/out'\nstate = ['{name}/checkpoints']\n"
         )
+    }
+
+    /// Moves everything this many days into the past, and adds a file that the job could still own.
+    pub fn stall_for_days(&self, days: u64) {
+        let name = format!(".part-{0}-0.inprogress.{0}", uuid::Uuid::new_v4());
+        let file = fs::File::create(self.dir.join("out/hour=00/region=eu").join(name)).unwrap();
+        file.set_len(100).unwrap();
+        file.set_modified(UNIX_EPOCH + Duration::from_millis(Self::LAST_CHECKPOINT as u64))
+            .unwrap();
+        for path in self.paths() {
+            let file = fs::File::open(path).unwrap();
+            let modified = file.metadata().unwrap().modified().unwrap();
+            file.set_modified(modified - Duration::from_secs(days * 86_400)).unwrap();
+        }
+    }
+
+    /// Leaves its state folder empty, as a mount point without its volume is.
+    pub fn unmount_state(&self) {
+        fs::rename(self.dir.join("checkpoints"), self.dir.join("unmounted")).unwrap();
+        fs::create_dir(self.dir.join("checkpoints")).unwrap();
+    }
+
+    pub fn mount_state(&self) {
+        fs::rename(self.dir.join("unmounted"), self.dir.join("checkpoints")).unwrap();
     }
 
     /// Every path in its folder, in order.
