@@ -52,9 +52,15 @@ pub fn tool(name: &str) -> PathBuf {
     String::from_utf8(output.stdout).unwrap().trim_end().into()
 }
 
-/// A loopback port that was free a moment ago.
+/// A loopback port that was free a moment ago. The kernel may offer one again before its server has
+/// bound it, so none is returned twice.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static RETURNED: std::sync::Mutex<Vec<u16>> = std::sync::Mutex::new(Vec::new());
+    let offer = || std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut returned = RETURNED.lock().unwrap();
+    let port = std::iter::repeat_with(offer).find(|port| !returned.contains(port)).unwrap();
+    returned.push(port);
+    port
 }
 
 /// Waits for another process to bring something about.
