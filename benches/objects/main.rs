@@ -184,7 +184,10 @@ impl Lake {
                 metadata::metadata(1, 1, &[writing("s3://lake/out", Plugin::Hadoop, &[&needed])]);
             bucket.objects.extend([
                 (needed.tail, old()),
-                ("state/job/chk-1/_metadata".into(), Object { body, modified: now }),
+                (
+                    format!("state/{}/chk-1/_metadata", Uuid::new_v4().simple()),
+                    Object { body, modified: now },
+                ),
             ]);
         });
     }

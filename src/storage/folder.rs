@@ -67,12 +67,8 @@ pub(super) fn open_parent<'p>(root: &Handle, path: &'p Path) -> io::Result<(Hand
 }
 
 /// Removes those of these folders that are empty, deepest first, and counts them.
-pub(super) fn remove_empty_folders(
-    root: &Handle,
-    workers: Workers,
-    folders: &[PathBuf],
-) -> io::Result<u64> {
-    remove_deepest_first(workers, folders, |path| {
+pub(super) fn remove_empty_folders(root: &Handle, folders: &[PathBuf]) -> io::Result<u64> {
+    remove_deepest_first(folders, |path| {
         let removed =
             open_parent(root, path).and_then(|(parent, name)| parent.remove_empty_folder(name));
         match if_present(removed) {
@@ -84,7 +80,6 @@ pub(super) fn remove_empty_folders(
 
 /// Calls `remove` for each folder after those in it, and counts the calls that removed one.
 pub(super) fn remove_deepest_first(
-    workers: Workers,
     folders: &[PathBuf],
     remove: impl Fn(&Path) -> io::Result<bool> + Sync,
 ) -> io::Result<u64> {
@@ -93,5 +88,9 @@ pub(super) fn remove_deepest_first(
     let mut paths: Vec<_> = folders.iter().collect();
     paths.sort_by_cached_key(|path| Reverse(path.iter().count()));
     let levels = paths.chunk_by(|a, b| a.iter().count() == b.iter().count());
-    workers.run(|| levels.map(|level| level.par_iter().map(remove).sum::<io::Result<u64>>()).sum())
+    let remove_level = |level: &[&PathBuf]| {
+        Workers::for_removing(level.len())
+            .run(|| level.par_iter().map(remove).sum::<io::Result<u64>>())
+    };
+    levels.map(remove_level).sum()
 }

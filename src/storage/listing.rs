@@ -110,6 +110,16 @@ impl Listing {
     }
 }
 
+/// After a listing of this many files, gives back what the worker threads have freed. It is in their
+/// heaps, which other threads cannot reuse.
+pub(super) fn release_workers_memory(files: usize) {
+    /// A listing of more files than this leaves megabytes of freed memory behind.
+    const LARGE_LISTING: usize = 200_000;
+    if files > LARGE_LISTING {
+        crate::memory::release_free_pages();
+    }
+}
+
 /// Whether walks pass over a folder with this name, at any depth: the quarantine of this root or of
 /// one inside it, or the folder that `mkfs` makes and only root can read.
 pub(crate) fn is_skipped_folder(name: &OsStr) -> bool {

@@ -52,12 +52,16 @@ impl Quarantine for RenameQuarantine {
     ) -> Vec<Result<(), SkipReason>> {
         let apply = |group| self.apply_in_folder(operation, batch, group);
         let groups = in_groups(files, self.workers);
-        self.workers.run(|| groups.into_par_iter().flat_map_iter(apply).collect())
+        let workers = match operation {
+            Operation::Purge => Workers::for_removing(groups.len()),
+            Operation::PutAway | Operation::Restore => self.workers,
+        };
+        workers.run(|| groups.into_par_iter().flat_map_iter(apply).collect())
     }
 
     fn tidy(&self, batch: Batch, listing: &Listing) -> io::Result<()> {
         let paths: Vec<_> = listing.folders.iter().map(|folder| batch.path(folder)).collect();
-        remove_empty_folders(&self.root, self.workers, &paths).map(drop)
+        remove_empty_folders(&self.root, &paths).map(drop)
     }
 
     fn check_writable(&self) -> io::Result<()> {

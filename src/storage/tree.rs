@@ -59,7 +59,7 @@ impl Store for FolderTree {
     }
 
     fn remove_empty_folders(&self, folders: &[PathBuf]) -> io::Result<u64> {
-        remove_empty_folders(&self.root, self.workers, folders)
+        remove_empty_folders(&self.root, folders)
     }
 
     fn quarantine(&self) -> &dyn Quarantine {

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use super::folder::Handle;
 use super::listing::{
     EntryKind, Filter, FolderNames, ListedFile, Listing, Stat, Stop, if_present, is_skipped_folder,
+    release_workers_memory,
 };
 use super::workers::Workers;
 
@@ -20,9 +21,6 @@ const MAX_DEPTH: usize = 256;
 /// A thread reads the times and sizes of at least this many local files before it shares the work.
 /// In most trees the other threads are busy with other folders.
 const STATS_AT_A_TIME: usize = 2048;
-
-/// A listing of more files than this leaves megabytes of freed memory behind.
-const LARGE_LISTING: usize = 200_000;
 
 /// Lists the regular files below `root` that `filter` chooses.
 pub(super) fn walk(
@@ -45,10 +43,7 @@ pub(super) fn walk(
         all.failures.extend(folder.failures);
         all.files_seen += folder.files_seen;
     }
-    // The folders' own lists were in the heaps of the worker threads, which this one cannot reuse.
-    if all.files.len() > LARGE_LISTING {
-        crate::memory::release_free_pages();
-    }
+    release_workers_memory(all.files.len());
     all
 }
 

@@ -12,7 +12,7 @@ pub(super) const REMOTE_CALLS: usize = 32;
 pub(crate) enum Workers {
     /// One for each core, because a call keeps its core busy.
     Local,
-    /// Many, because a call mostly waits for the network.
+    /// Many, because a call mostly waits for the network or the disk.
     Remote,
 }
 
@@ -20,6 +20,11 @@ static REMOTE: LazyLock<Option<ThreadPool>> =
     LazyLock::new(|| ThreadPoolBuilder::new().num_threads(REMOTE_CALLS).build().ok());
 
 impl Workers {
+    /// The threads for this many tasks that wait even for a local disk, as freeing its blocks does.
+    pub(super) fn for_removing(tasks: usize) -> Self {
+        if tasks > 1 { Self::Remote } else { Self::Local }
+    }
+
     /// Runs `work` so that the parallel iterators and scopes in it use these threads.
     pub fn run<T: Send>(self, work: impl FnOnce() -> T + Send) -> T {
         match self {

@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::storage::listing::{FolderNames, ListedFile, Listing};
+use crate::storage::listing::{FolderNames, ListedFile, Listing, release_workers_memory};
 use crate::time::Timestamp;
+
+const SMALL_FOLDER: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct ListingBuilder {
@@ -36,7 +38,9 @@ impl ListingBuilder {
     pub fn build(mut self) -> Listing {
         self.folder("");
         let mut listing = Listing { files_seen: self.files_seen, ..Listing::default() };
-        listing.files.reserve_exact(self.folders.values().map(|folder| folder.files.len()).sum());
+        let count = self.folders.values().map(|folder| folder.files.len()).sum();
+        release_workers_memory(count);
+        listing.files.reserve_exact(count);
         for (path, FolderBuilder { mut names, mut files }) in self.folders {
             let name_at = |at: &Range<u32>| &names[at.start as usize..at.end as usize];
             files.sort_by(|a, b| name_at(&a.0).cmp(name_at(&b.0)).then(b.2.cmp(&a.2)));
@@ -52,24 +56,28 @@ impl ListingBuilder {
             listing.files.extend(files.into_iter().map(file));
             listing.folders.push(Arc::clone(&folder.path));
         }
+        release_workers_memory(count);
         listing
     }
 }
 
 impl FolderBuilder {
-    /// A file past the first 4 GiB of a folder's names is left out, and so waits for a later run.
-    pub fn add(&mut self, name: &str, len: u64, modified: Timestamp) {
-        if let Ok(end) = u32::try_from(self.names.len() + name.len()) {
-            self.files.push((self.names.len() as u32..end, len, modified));
-            self.names.extend_from_slice(name.as_bytes());
+    /// Adds files by their names, sizes and times. A file past the first 4 GiB of a folder's names is
+    /// left out, and so waits for a later run.
+    pub fn add<'n>(
+        &mut self,
+        files: impl ExactSizeIterator<Item = (&'n str, u64, Timestamp)> + Clone,
+    ) {
+        // A small folder's files mostly arrive in one go, so it needs no room to grow.
+        if self.files.len() < SMALL_FOLDER {
+            self.names.reserve_exact(files.clone().map(|(name, ..)| name.len()).sum());
+            self.files.reserve_exact(files.len());
         }
-    }
-
-    /// Gives back spare memory. A folder's files mostly arrive in one go.
-    pub fn shrink_if_small(&mut self) {
-        if self.files.len() < 4096 {
-            self.names.shrink_to_fit();
-            self.files.shrink_to_fit();
+        for (name, len, modified) in files {
+            if let Ok(end) = u32::try_from(self.names.len() + name.len()) {
+                self.files.push((self.names.len() as u32..end, len, modified));
+                self.names.extend_from_slice(name.as_bytes());
+            }
         }
     }
 }

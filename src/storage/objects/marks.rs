@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::address::Provider;
 use super::check;
 use super::collect::{ListingBuilder, split_path};
 use super::pages::{Pages, Query};
@@ -26,8 +27,11 @@ use crate::storage::workers::Workers;
 use crate::sync::lock;
 use crate::time::Timestamp;
 
-/// How many marks one list has. They are purged with this many requests at once.
-const MARKS_PER_LIST: usize = 16 * KEYS_PER_DELETE;
+/// How many marks one list has.
+const MARKS_PER_LIST: usize = 8 * KEYS_PER_DELETE;
+/// How many lists are written or purged at once on S3. Elsewhere each delete is a request, and a run
+/// must not go for minutes without checking whether it should stop.
+const LISTS_AT_A_TIME: usize = 8;
 /// A list with the longest keys that S3 allows is smaller.
 const MAX_LIST_BYTES: u64 = 64 << 20;
 
@@ -126,31 +130,33 @@ impl MarkQuarantine {
             }
             let (marks, mut listing) = (self.read_list(key)?, lock(&listing));
             for in_folder in marks.chunk_by(|a, b| split_path(&a.path).0 == split_path(&b.path).0) {
-                let folder = listing.folder(split_path(&in_folder[0].path).0);
-                for mark in in_folder {
-                    folder.add(
-                        split_path(&mark.path).1,
-                        mark.bytes,
-                        Timestamp::from_millis(mark.modified_ms),
-                    );
-                }
-                folder.shrink_if_small();
+                let files = in_folder.iter().map(|mark| {
+                    (split_path(&mark.path).1, mark.bytes, Timestamp::from_millis(mark.modified_ms))
+                });
+                listing.folder(split_path(&in_folder[0].path).0).add(files);
             }
             Ok(())
         };
-        // The lists are large, so only as many are read at once as there are cores to parse them.
-        self.lists_of(batch)?.collect::<Vec<_>>().par_iter().try_for_each(add)?;
+        // The lists are large, so only a few are in memory at once.
+        for keys in self.lists_of(batch)?.collect::<Vec<_>>().chunks(LISTS_AT_A_TIME) {
+            Workers::Remote.run(|| keys.par_iter().try_for_each(add))?;
+        }
         Ok(std::mem::take(&mut *lock(&listing)).build())
     }
 
-    fn mark(&self, batch: Batch, files: &[&ListedFile]) -> io::Result<Vec<Result<(), SkipReason>>> {
+    fn mark(&self, batch: Batch, files: &[&ListedFile]) -> Vec<Result<(), SkipReason>> {
         let mark = |file: &&ListedFile| ObjectMark {
             path: path_of(file),
             bytes: file.len,
             modified_ms: file.modified.millis(),
         };
-        self.write_list(batch, files.iter().map(mark).collect())?;
-        Ok(files.iter().map(|_| Ok(())).collect())
+        let write = |files: &[&ListedFile]| match self
+            .write_list(batch, files.iter().map(mark).collect())
+        {
+            Ok(()) => files.iter().map(|_| Ok(())).collect(),
+            Err(error) => all_failed(files, &error),
+        };
+        Workers::Remote.run(|| files.par_chunks(MARKS_PER_LIST).flat_map_iter(write).collect())
     }
 
     /// Restores or purges the files that are still marked, and then drops their marks. The lists are
@@ -161,7 +167,7 @@ impl MarkQuarantine {
         batch: Batch,
         files: &[&ListedFile],
     ) -> io::Result<Vec<Result<(), SkipReason>>> {
-        let paths: Vec<_> = files.iter().map(|file| path_of(file)).collect();
+        let paths: Vec<_> = files.par_iter().map(|file| path_of(file)).collect();
         let Some(wanted) = span_of(paths.iter()) else { return Ok(Vec::new()) };
         let may_have_any = |key: &String| {
             lock(&self.spans)
@@ -169,8 +175,9 @@ impl MarkQuarantine {
                 .is_none_or(|span| span.start() <= wanted.end() && wanted.start() <= span.end())
         };
         let read = |key: String| Ok((self.read_list(&key)?, key));
-        let lists =
-            self.lists_of(batch)?.filter(may_have_any).map(read).collect::<io::Result<Vec<_>>>()?;
+        let keys: Vec<_> = self.lists_of(batch)?.filter(may_have_any).collect();
+        let lists = Workers::Remote
+            .run(|| keys.into_par_iter().map(read).collect::<io::Result<Vec<_>>>())?;
         let marked: HashSet<_> =
             lists.iter().flat_map(|(marks, _)| marks).map(|mark| &mark.path).collect();
         let is_marked: Vec<_> = paths.iter().map(|path| marked.contains(path)).collect();
@@ -219,17 +226,17 @@ impl MarkQuarantine {
         lists: Vec<(Vec<ObjectMark>, String)>,
         paths: &HashSet<&String>,
     ) -> io::Result<()> {
-        for (mut marks, key) in lists {
+        let shorten = |(mut marks, key): (Vec<ObjectMark>, String)| {
             let before = marks.len();
             marks.retain(|mark| !paths.contains(&mark.path));
             if marks.len() == before {
-                continue;
+                return Ok(());
             } else if !marks.is_empty() {
                 self.write_list(batch, marks)?;
             }
-            self.prefix.client.delete(&key)?;
-        }
-        Ok(())
+            Ok(self.prefix.client.delete(&key)?)
+        };
+        Workers::Remote.run(|| lists.into_par_iter().try_for_each(shorten))
     }
 }
 
@@ -239,7 +246,10 @@ impl Quarantine for MarkQuarantine {
     }
 
     fn files_at_a_time(&self) -> usize {
-        MARKS_PER_LIST
+        match self.prefix.client.provider {
+            Provider::S3 => LISTS_AT_A_TIME * MARKS_PER_LIST,
+            Provider::Gcs | Provider::Azure => MARKS_PER_LIST,
+        }
     }
 
     fn batches(&self) -> io::Result<Vec<Batch>> {
@@ -259,16 +269,13 @@ impl Quarantine for MarkQuarantine {
         batch: Batch,
         files: &[&ListedFile],
     ) -> Vec<Result<(), SkipReason>> {
-        let apply = |files: &[&ListedFile]| {
-            let results = match operation {
-                Operation::PutAway => self.mark(batch, files),
-                Operation::Restore | Operation::Purge => self.release(operation, batch, files),
-            };
-            results.unwrap_or_else(|error| {
-                files.iter().map(|_| Err(SkipReason::Failed(copy_of(&error)))).collect()
-            })
+        let apply = |files| match operation {
+            Operation::PutAway => self.mark(batch, files),
+            Operation::Restore | Operation::Purge => self
+                .release(operation, batch, files)
+                .unwrap_or_else(|error| all_failed(files, &error)),
         };
-        files.chunks(MARKS_PER_LIST).flat_map(apply).collect()
+        files.chunks(self.files_at_a_time()).flat_map(apply).collect()
     }
 
     /// A list goes with its last mark, so nothing is left.
@@ -279,6 +286,10 @@ impl Quarantine for MarkQuarantine {
     fn check_writable(&self) -> io::Result<()> {
         check::permissions(&self.prefix)
     }
+}
+
+fn all_failed(files: &[&ListedFile], error: &io::Error) -> Vec<Result<(), SkipReason>> {
+    files.iter().map(|_| Err(SkipReason::Failed(copy_of(error)))).collect()
 }
 
 fn path_of(file: &ListedFile) -> String {

@@ -94,10 +94,8 @@ impl ObjectStore {
             let mut listing = lock(listing);
             listing.files_seen += seen;
             let folder = listing.folder(path);
-            files
-                .iter()
-                .for_each(|((_, name), object)| folder.add(name, object.len, object.modified));
-            folder.shrink_if_small();
+            folder
+                .add(files.iter().map(|((_, name), object)| (*name, object.len, object.modified)));
         }
     }
 
@@ -116,7 +114,7 @@ impl ObjectStore {
             && let Some(stat) =
                 if_present(self.prefix.client.stat_upload(upload).map_err(io::Error::from))?
         {
-            lock(listing).folder(folder).add(name, stat.len, stat.modified);
+            lock(listing).folder(folder).add([(name, stat.len, stat.modified)].into_iter());
         }
         Ok(())
     }
@@ -210,9 +208,7 @@ impl Store for ObjectStore {
     }
 
     fn remove_empty_folders(&self, folders: &[PathBuf]) -> io::Result<u64> {
-        remove_deepest_first(Workers::Remote, folders, |folder| {
-            self.prefix.remove_marker_if_empty(folder)
-        })
+        remove_deepest_first(folders, |folder| self.prefix.remove_marker_if_empty(folder))
     }
 
     fn quarantine(&self) -> &dyn Quarantine {
