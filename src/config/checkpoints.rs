@@ -44,10 +44,12 @@ impl CheckpointRoot {
         self.root.make_absolute(base);
         validate_job_keys("checkpoints", &mut self.state, &mut self.retired, &mut self.rest, base)?;
         // A job that is restored from the one in the root makes its own folder beside it.
-        let name = self.root.path().file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let real_root = self.root.resolved();
+        let name = real_root.path().file_name().and_then(|name| name.to_str()).unwrap_or_default();
         let is_one_job =
             name.len() == uuid::fmt::Simple::LENGTH && uuid::Uuid::try_parse(name).is_ok();
-        let parent = self.root.parent().filter(|_| is_one_job);
+        let is_link = self.root.path().file_name() != real_root.path().file_name();
+        let parent = if is_link { &real_root } else { &self.root }.parent().filter(|_| is_one_job);
         for folder in parent.into_iter().chain([self.root.clone()]) {
             if !self.state.contains(&folder) {
                 self.state.push(folder);

@@ -108,7 +108,7 @@ impl<'a> BatchOperation<'a> {
             }
             SkipReason::Changed => (Outcome::Held, "changed", "it changed during the run".into()),
             SkipReason::DestinationExists => {
-                let why = "another file has its place, so it stays in quarantine";
+                let why = "another file is at its old path, so it stays in quarantine";
                 (Outcome::Held, "place_taken", why.into())
             }
             SkipReason::Gone => {

@@ -87,12 +87,12 @@ impl Undo for UndoFiles {
             if pass.errors.is_empty() {
                 restore.apply(pass, markers);
             } else if let Some((first, _)) = markers.first() {
-                pass.note(format!("files such as {first} say that others are complete, so they stay in quarantine until those are back"));
+                pass.note(format!("files such as {first} mark other files as complete, so they stay in quarantine until those are back"));
             }
             tidy(pass, &root, batch, listing);
         }
         if pass.total(Outcome::Held).count > 0 {
-            pass.refuse("some places are taken by other files; move those away and undo again");
+            pass.refuse("other files are at some of the old paths; move those away and undo again");
         }
     }
 }

@@ -97,7 +97,7 @@ impl LocalFolder {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             // A dangling link may point into a volume that is not mounted, so it is an error.
             Err(_) if fs::readlinkat(&self.fd, name, Vec::new()).is_ok() => {
-                Err(io::Error::other(format!("the link {} leads nowhere", name.display())))
+                Err(io::Error::other(format!("the link {} points at nothing", name.display())))
             }
             Err(_) => Ok(None),
         }

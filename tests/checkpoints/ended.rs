@@ -51,6 +51,25 @@ fn a_restore_is_remembered_after_its_proof_is_compacted_away() {
 }
 
 #[test]
+fn a_remembered_restore_frees_nothing_while_the_successors_checkpoints_are_out_of_sight() {
+    for leaving in [format!("state/{B}"), format!("state/{B}/chk-9")] {
+        let root = Root::new();
+        let [needed, compacted] = [(); 2].map(|()| root.file(A, "shared", 90));
+        root.checkpoint(C, 1, 0, &[]);
+        root.file(B, "shared", 0);
+        root.checkpoint(B, 9, 0, &[&needed, &compacted]);
+        root.sweeps(&[]);
+
+        // The folder is moved, or a job that checkpoints elsewhere claims the checkpoint.
+        root.remove(&leaving);
+        root.snapshot(&format!("moved/{B}/chk-10"), 10, 0, &[Piece::Keyed(Root::handle(&needed))]);
+        root.sweeps(&[]).says("add their new folder to `state`");
+        root.set("state = 'moved'");
+        root.sweeps(&[&compacted]);
+    }
+}
+
+#[test]
 fn a_file_from_after_the_restore_outweighs_the_memory_of_it() {
     let root = Root::new();
     let inherited = root.file(A, "shared", 90);
@@ -208,4 +227,16 @@ fn another_entrys_state_that_is_unreadable_or_unmounted_stops_the_root() {
     std::fs::create_dir(root.path("other")).unwrap();
     root.run(&["sweep", "--only", "mine"]).exits(3).says("is now empty");
     assert!(root.has(needed));
+}
+
+#[test]
+fn a_link_to_one_jobs_folder_as_the_root_is_protected_by_the_jobs_beside_that_folder() {
+    let root = Root::new();
+    let (needed, orphan) = (root.file(A, "shared", 9), root.file(A, "shared", 9));
+    root.checkpoint(A, 4, 8, &[]);
+    root.checkpoint(B, 9, 0, &[&needed]);
+    symlink(format!("state/{A}"), root.path("old")).unwrap();
+    root.configure(&format!("[[checkpoints]]\nroot = 'old'\nretired = ['old', '{A}']"));
+    root.run(&["sweep"]).exits(0);
+    assert!(root.has(needed) && !root.has(orphan));
 }

@@ -19,4 +19,6 @@ mod live;
 mod reader;
 mod recorded;
 mod rest;
+mod retired;
 mod root;
+mod shared_folder;

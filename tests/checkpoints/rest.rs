@@ -88,3 +88,19 @@ fn a_cancelled_job_keeps_its_checkpoints_until_it_is_retired() {
     cluster.lists(&[job_b(), listed(A, "CANCELED", None, None)]);
     root.sweeps(&[&orphan]);
 }
+
+#[test]
+fn a_checkpoint_that_a_cancelled_job_left_elsewhere_could_need_any_file() {
+    for remedy in ["state = 'other'".into(), format!("retired = '{C}'")] {
+        let (root, cluster, file) = with_cluster("");
+        let source = format!("{A}/chk-5");
+        cluster.lists(&[job_b(), listed(C, "RUNNING", Some(7), Some(&source))]);
+        root.sweeps(&[]);
+        cluster.lists(&[job_b(), listed(C, "CANCELED", None, None)]);
+        root.set_clock(NOW + 2 * DAY);
+        root.sweeps(&[]).says("has ended with a checkpoint outside the state folders");
+        root.snapshot(&format!("other/{C}/chk-8"), 8, 0, &[]);
+        root.set(&format!("rest = '{}'\n{remedy}", cluster.url));
+        root.sweeps(&[&file]);
+    }
+}

@@ -65,7 +65,7 @@ fn the_history_lists_each_file_with_its_reason() {
     assert_eq!(run["run"]["files_moved"], 1);
     assert_eq!(run["actions"][0]["item"], orphan["out/".len()..]);
     let why = format!(
-        "no snapshot names it, and it was last written 30d before the newest of job {JOB_A}"
+        "no snapshot names it, and it was last written 30d before the newest snapshot of job {JOB_A}"
     );
     assert_eq!(run["actions"][0]["why"], why);
 }

@@ -75,7 +75,7 @@ fn anything_unreadable_in_a_state_folder_stops_the_pipeline() {
 
 #[test]
 fn a_link_in_a_state_folder_that_leads_nowhere_or_in_a_circle_stops_the_pipeline() {
-    for (target, words) in [("unmounted", "leads nowhere"), (".", "loop of links")] {
+    for (target, words) in [("unmounted", "points at nothing"), (".", "loop of links")] {
         let site = with_orphan();
         symlink(target, site.path("state/link")).unwrap();
         site.stops(1).says(words);

@@ -291,7 +291,7 @@ fn a_job_that_has_run_again_is_not_ended_by_what_was_said_before() {
         let latest = site.path(format!("state/{HA_JOB}/chk-6"));
         site.sweeps(&[&site.orphan()]);
         site.run(&["plan"]).exits(0).says(&format!("retired = [{latest:?}]"));
-        site.set(&format!("retired = [{latest:?}]"));
+        site.set(&format!("retired = [{latest:?}, '{HA_JOB}/chk-5']"));
         site.sweeps(&[&pending]);
     }
 }
@@ -317,4 +317,79 @@ fn a_new_job_in_the_folder_of_an_ended_one_is_not_that_job_running_again() {
     site.writes_here(HA_JOB, 90, -8 * DAY);
     site.set_clock(NOW + 8 * DAY);
     assert_eq!(site.sweeps(&[]).count("purged"), 1);
+}
+
+#[test]
+fn what_was_said_before_a_job_began_does_not_end_it() {
+    for (declared, job) in
+        [(format!("retired = '{HA_JOB}'"), HA_JOB), ("stopped = true".into(), JOB_B)]
+    {
+        let site = Site::new();
+        site.writes_here(HA_JOB, 5, 10 * DAY);
+        site.set(&declared);
+        site.sweeps(&[&site.temporary("out/p", 5 * DAY)]);
+        site.writes_here(job, 90, -DAY);
+        let pending = site.temporary("out/p", -2 * DAY);
+        site.set_clock(NOW + 4 * DAY);
+        site.sweeps(&[&site.orphan()]);
+        assert_eq!(site.reason(&pending), "no_later_snapshot");
+    }
+}
+
+#[test]
+fn a_pipeline_that_has_run_without_stopped_can_be_stopped_again() {
+    let (site, file) = with_stalled_job();
+    site.set("stopped = true");
+    site.sweeps(&[&file]);
+    site.set("");
+    site.writes_here(JOB_B, 9, -DAY);
+    site.set_clock(NOW + DAY);
+    site.sweeps(&[]);
+    site.set("stopped = true");
+    site.set_clock(NOW + 4 * DAY);
+    site.sweeps(&[&site.temporary("out/p", -2 * DAY)]);
+}
+
+#[test]
+fn an_old_entry_in_retired_does_not_excuse_a_later_snapshot_that_cannot_be_read() {
+    let site = Site::live();
+    site.write(format!("state/{HA_JOB}/chk-5/_metadata"), b"damaged", 10 * DAY);
+    site.set(&format!("retired = '{HA_JOB}'"));
+    site.sweeps(&[&site.orphan()]);
+    site.write(format!("state/{HA_JOB}/chk-9/_metadata"), b"damaged", -DAY);
+    site.set_clock(NOW + 2 * DAY);
+    let orphan = site.orphan();
+    site.stops(1).says("chk-9");
+    site.set(&format!("retired = ['{HA_JOB}', '{HA_JOB}/chk-9']"));
+    site.sweeps(&[&orphan]);
+}
+
+#[test]
+fn the_next_checkpoint_id_in_a_shared_folder_does_not_hide_a_stalled_job() {
+    let site = Site::new();
+    let named = site.writes_here(HA_JOB, 5, 10 * DAY);
+    site.writes_here(HA_JOB, 6, 0);
+    let pending = site.temporary("out/p", 5 * DAY);
+    site.sweeps(&[&site.orphan()]);
+    std::fs::remove_dir_all(site.path(format!("state/{HA_JOB}/chk-5"))).unwrap();
+    site.sweeps(&[&named, &pending]);
+}
+
+#[test]
+fn an_idle_job_that_was_seen_to_write_elsewhere_holds_nothing_back() {
+    for (job, is_one_deployment) in [(JOB_B, true), (HA_JOB, false)] {
+        let (site, folder) = (Site::live(), format!("state/{job}"));
+        let theirs = site.temporary("theirs/p", 11 * DAY);
+        site.snapshot(
+            &format!("{folder}/chk-2"),
+            2,
+            11 * DAY,
+            &Site::pending("theirs", &[&theirs]),
+        );
+        site.sweeps(&[]);
+        std::fs::remove_dir_all(site.path(&folder)).unwrap();
+        site.snapshot(&format!("{folder}/chk-3"), 3, 10 * DAY, &idle());
+        let (old, later) = (site.orphan(), site.temporary("out/p", 5 * DAY));
+        site.sweeps(&[&*old, &*later][..1 + usize::from(is_one_deployment)]);
+    }
 }

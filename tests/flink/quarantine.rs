@@ -128,7 +128,7 @@ fn undo_takes_one_run_and_last_skips_runs_that_moved_nothing() {
 fn undo_never_replaces_a_file() {
     let (site, orphan) = with_quarantined();
     site.write(&orphan, b"newer", 0);
-    site.run(&["undo", "last"]).exits(3).says("another file has its place");
+    site.run(&["undo", "last"]).exits(3).says("another file is at its old path");
     assert_eq!(fs::read(site.path(&orphan)).unwrap(), b"newer");
     assert_eq!(site.quarantined(), paths(&[&orphan]));
 }

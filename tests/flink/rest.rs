@@ -137,7 +137,7 @@ fn a_job_that_was_restored_from_outside_the_state_folders_could_own_any_file() {
     // In a failover, its cluster has no checkpoint statistics for it.
     cluster.lists(&[checkpointing(JOB_A, 1, None), running(JOB_B, 0)]);
     site.sweeps(&[]);
-    cluster.lists(&[checkpointing(JOB_A, 1, None), ended(JOB_B, "CANCELED", 0)]);
+    cluster.lists(&[checkpointing(JOB_A, 1, None), ended(JOB_B, "FINISHED", 0)]);
     site.sweeps(&[&file]);
 }
 
@@ -230,7 +230,7 @@ fn a_restored_job_whose_checkpoints_are_out_of_sight_keeps_its_files_after_it_is
     cluster.lists(&[checkpointing(JOB_B, 9, Some(&format!("{JOB_A}/chk-5")))]);
     site.sweeps(&[]);
     cluster.lists(&[ended(JOB_B, "CANCELED", 0)]);
-    site.sweeps(&[&site.orphan()]);
+    site.sweeps(&[&site.temporary("out/p", 60 * DAY)]);
     assert_eq!(site.reason(&needed_elsewhere), "later_state_unseen");
 }
 
@@ -256,4 +256,39 @@ fn the_savepoint_of_an_earlier_deployment_with_the_id_of_a_running_job_is_not_ru
     site.sweeps(&[]);
     site.set_clock(NOW + DAY);
     site.sweeps(&[&orphan]);
+}
+
+#[test]
+fn a_checkpoint_that_a_cancelled_job_left_elsewhere_holds_the_files_of_its_time() {
+    let site = Site::live();
+    let (cluster, needed) = (Cluster::start().serves(&site), site.temporary("out/q", 4 * DAY));
+    cluster.lists(&[checkpointing(JOB_A, 1, None), checkpointing(JOB_B, 9, None)]);
+    site.sweeps(&[&site.temporary("out/p", 60 * DAY)]);
+    cluster.lists(&[checkpointing(JOB_A, 1, None), ended(JOB_B, "CANCELED", 0)]);
+    site.sweeps(&[]);
+    assert_eq!(site.reason(&needed), "later_state_unseen");
+
+    site.writes_here(JOB_A, 2, -5 * DAY);
+    site.set_clock(NOW + 5 * DAY);
+    site.sweeps(&[&site.temporary("out/p", -2 * DAY)]);
+    site.set(&format!("rest = '{}'\nretired = 'file:/flink/{JOB_B}/chk-9'", cluster.url));
+    site.sweeps(&[&needed]);
+}
+
+#[test]
+fn a_job_that_is_restored_under_its_id_after_its_cluster_saw_it_end_has_lost_nothing() {
+    for while_down in [vec![ended(JOB_A, "FAILED", 4 * DAY)], Vec::new()] {
+        let (site, orphan) = with_stalled_job();
+        let cluster = Cluster::start().serves(&site);
+        cluster.lists(&while_down);
+        for days in [0, 1] {
+            site.set_clock(NOW + days * DAY);
+            site.run(&["sweep"]).exits(0);
+        }
+        assert!(!site.has(&orphan));
+        site.writes_here(JOB_A, 6, -9 * DAY);
+        site.set_clock(NOW + 9 * DAY);
+        cluster.lists(&[checkpointing(JOB_A, 6, None)]);
+        assert_eq!(site.sweeps(&[]).count("purged"), 1);
+    }
 }

@@ -116,7 +116,7 @@ fn a_server_that_is_no_object_store_is_named_as_such() {
 
 #[test]
 fn a_server_that_stays_busy_is_given_up() {
-    fails_and_removes_nothing("stays busy", |_, _| Response::error(503, "SlowDown"));
+    fails_and_removes_nothing("is still busy", |_, _| Response::error(503, "SlowDown"));
 }
 
 #[test]

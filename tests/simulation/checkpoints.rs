@@ -65,6 +65,7 @@ fn simulate(seed: u64) -> BTreeMap<String, u64> {
 
 /// Returns the status, unless the sweep crashed.
 fn sweep_among_jobs(world: &Mutex<Root>) -> Option<Status> {
+    world.lock().unwrap().pass(0);
     let config = world.lock().unwrap().lake.config();
     let (mut catalog, this_thread) =
         (Catalog::open(&config.catalog).unwrap(), thread::current().id());

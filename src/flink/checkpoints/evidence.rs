@@ -8,14 +8,16 @@ use std::time::Duration;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+use super::activity::Activity;
 use super::expiry::{Postponement, RestoreWatch, due_checkpoints, expires_at};
 use super::layout::{Area, Layout};
 use super::reason::CheckpointReason;
 use super::retained::{KnownSnapshot, Snapshots};
-use super::status::{Activity, FolderJudge, FolderStatus, Restores};
+use super::status::{FolderJudge, FolderStatus, Restores};
 use crate::config::checkpoints::CheckpointRoot;
 use crate::flink::jobs::{
-    CLOCK_SKEW, ClusterMemory, Job, Liveness, LivenessFacts, Observed, OutputSigns,
+    CLOCK_SKEW, ClusterMemory, Ending, Job, Liveness, LivenessFacts, Observed, OutputSigns,
+    Retirements,
 };
 use crate::storage::{Listing, Stop};
 use crate::time::Timestamp;
@@ -26,6 +28,7 @@ use crate::time::Timestamp;
 pub(super) struct RootMemory {
     clusters: ClusterMemory,
     restores: Restores,
+    retired: Retirements,
 }
 
 /// The liveness of each job in a root's state folders, and the memory that has been brought up to
@@ -42,7 +45,8 @@ impl JudgedJobs {
         remembered: RootMemory,
         now: Timestamp,
     ) -> Self {
-        let jobs = &observed.states.jobs(&settings.state).jobs;
+        let jobs = &observed.states.jobs(&settings.state, settings.min_age).jobs;
+        let retired = remembered.retired.with_retired(&settings.retired, now);
         let clusters = remembered.clusters.update(
             &observed.clusters,
             &settings.rest,
@@ -51,24 +55,24 @@ impl JudgedJobs {
             settings.min_age,
         );
         let with_signs: Vec<_> = jobs.iter().map(|job| (job, OutputSigns::default())).collect();
-        let liveness = liveness_facts(settings, &clusters, now).judge(&with_signs);
-        Self { liveness, memory: RootMemory { clusters, ..remembered } }
+        let facts = LivenessFacts {
+            now,
+            min_age: settings.min_age,
+            retired: &retired,
+            clusters: &clusters,
+        };
+        let liveness = facts.judge(&with_signs);
+        Self { liveness, memory: RootMemory { clusters, retired, ..remembered } }
     }
-}
 
-fn liveness_facts<'a>(
-    settings: &'a CheckpointRoot,
-    clusters: &'a ClusterMemory,
-    now: Timestamp,
-) -> LivenessFacts<'a> {
-    let (min_age, retired) = (settings.min_age, &settings.retired);
-    LivenessFacts { now, min_age, retired, is_pipeline_stopped: false, clusters }
+    pub fn retired(&self) -> &Retirements {
+        &self.memory.retired
+    }
 }
 
 /// What a run has read for one root.
 pub(super) struct Sources<'s> {
     pub now: Timestamp,
-
     pub listing: &'s Listing,
     pub observed: &'s Observed,
 }
@@ -110,8 +114,8 @@ impl<'a> Evidence<'a> {
         let snapshots = Snapshots::new(states.state_files(), states.folder(root), &layout);
         let activity = Activity::of_each(&layout, &listing.files, &snapshots);
 
-        let jobs = &states.jobs(state).jobs;
-        let mut cluster_memory = remembered.clusters;
+        let jobs = &states.jobs(state, min_age).jobs;
+        let (mut cluster_memory, retired) = (remembered.clusters, remembered.retired);
         let ids = layout
             .job_folders
             .iter()
@@ -119,34 +123,43 @@ impl<'a> Evidence<'a> {
             .filter_map(|(folder, seen)| Some((folder.id()?, seen.last_write)));
         cluster_memory.update_ids(clusters, rest, ids, now);
 
-        let facts = liveness_facts(settings, &cluster_memory, now);
-        let judge =
-            FolderJudge::new(&facts, jobs.iter().zip(liveness).collect(), &layout, &snapshots);
+        let facts = LivenessFacts { now, min_age, retired: &retired, clusters: &cluster_memory };
+        let judge = FolderJudge::new(
+            &facts,
+            jobs.iter().zip(liveness).collect(),
+            &layout,
+            &activity,
+            &snapshots,
+        );
         let mut restores = Restores::default();
-        let folders =
-            layout.job_folders.iter().zip(&activity).enumerate().map(|(index, (folder, seen))| {
-                let key = folder.address.display().to_string();
-                let (status, restore) =
-                    judge.status(index, folder, seen, remembered.restores.get(&key));
-                restores.extend(restore.map(|restore| (key, restore)));
-                Rc::new(status)
-            });
+        let folders = layout.job_folders.iter().enumerate().map(|(index, folder)| {
+            let key = folder.address.display().to_string();
+            let (status, restore) = judge.status(index, remembered.restores.get(&key));
+            restores.extend(restore.map(|restore| (key, restore)));
+            Rc::new(status)
+        });
         let folders = folders.collect();
 
         let unseen_restore =
             cluster_memory.untracked().find(|(_, job)| job.writing_since.is_none());
+        let unseen_checkpoint =
+            cluster_memory.unseen(&retired).find(|checkpoint| checkpoint.writing_since.is_none());
+        let obstacle =
+            obstacle
+                .or(unseen_restore.map(|(id, _)| CheckpointReason::UntrackedJob(id.into())))
+                .or(unseen_checkpoint
+                    .map(|one| CheckpointReason::UnseenCheckpoint(one.clone().into())));
         let mut evidence = Self {
             now,
             min_age,
             keep_ended: settings.keep_ended.map(|keep| keep.max(min_age)),
-            obstacle: obstacle
-                .or(unseen_restore.map(|(id, _)| CheckpointReason::UntrackedJob(id.into()))),
+            obstacle,
             layout,
             folders,
             snapshots: Rc::new(snapshots),
             has_due_checkpoints: false,
             postponement: RefCell::default(),
-            memory: RootMemory { clusters: cluster_memory, restores },
+            memory: RootMemory { clusters: cluster_memory, restores, retired },
             watch: None,
         };
         if evidence.obstacle.is_none() {
@@ -168,9 +181,11 @@ impl<'a> Evidence<'a> {
         };
         let mut due = due_checkpoints(&self.snapshots, &sources.listing.files, is_due);
         self.has_due_checkpoints = !due.is_empty();
-        for (id, untracked) in self.memory.clusters.untracked() {
-            let Some(source) =
-                jobs.iter().find(|job| Some(&job.key) == untracked.restored_from.as_ref())
+        let RootMemory { clusters, retired, .. } = &self.memory;
+        let running = clusters.untracked().map(|(id, job)| (id, &job.restored_from));
+        let ended = clusters.unseen(retired).map(|one| (one.job_id.as_str(), &one.restored_from));
+        for (id, restored_from) in running.chain(ended) {
+            let Some(source) = jobs.iter().find(|job| Some(&job.key) == restored_from.as_ref())
             else {
                 continue;
             };
@@ -198,10 +213,11 @@ impl<'a> Evidence<'a> {
             settled.extend(job_paths.map(|path| address.full_path(path)));
         }
         for (folder, status) in self.layout.job_folders.iter().zip(&self.folders) {
-            let paths = folder
-                .paths
-                .iter()
-                .filter(|_| status.has_ended() || status.last_checkpoint_at.is_some());
+            // A new deployment may have made the folder of a retired job id again.
+            let has_ended =
+                status.has_ended() && status.liveness != Liveness::Ended(Ending::Retired);
+            let paths =
+                folder.paths.iter().filter(|_| has_ended || status.last_checkpoint_at.is_some());
             settled.extend(paths.map(|path| settings.root.full_path(path)));
         }
         // The clusters have listed every job that began before they were asked.
@@ -211,7 +227,12 @@ impl<'a> Evidence<'a> {
         } else {
             self.min_age
         });
-        RestoreWatch { state: &settings.state, retired: &settings.retired, settled, since }
+        RestoreWatch {
+            state: &settings.state,
+            retired: self.memory.retired.clone(),
+            settled,
+            since,
+        }
     }
 
     /// Retains every expired checkpoint after all, if a job could be restoring one.

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use super::retained::{KnownSnapshot, Snapshots};
 use super::status::FolderStatus;
-use crate::flink::jobs::names_folder;
+use crate::flink::jobs::Retirements;
 use crate::flink::snapshots::{self, METADATA, StateError};
 use crate::storage::{Address, ListedFile, Stop};
 use crate::time::Timestamp;
@@ -64,7 +64,7 @@ pub(super) enum Postponement {
 /// after a `_metadata` has been put away, no job can be restoring from it.
 pub(super) struct RestoreWatch<'a> {
     pub state: &'a [Address],
-    pub retired: &'a [String],
+    pub retired: Retirements,
     /// The addresses of the job folders that had a checkpoint, or whose job has ended.
     pub settled: HashSet<PathBuf>,
     /// A job whose folder has not changed since then is not restoring any more.
@@ -74,13 +74,11 @@ pub(super) struct RestoreWatch<'a> {
 impl RestoreWatch<'_> {
     pub fn check(&self, stop: Stop<'_>) -> Result<(), Postponement> {
         for address in self.state {
-            let is_unsettled = |folder: &Path| {
-                !self.settled.contains(folder)
-                    && !self.retired.iter().any(|entry| names_folder(entry, folder))
+            let limit = |folder: &Path| {
+                let retired_at = self.retired.date_of(folder).unwrap_or(self.since);
+                (!self.settled.contains(folder)).then_some(retired_at.max(self.since))
             };
-            if let Some(folder) =
-                snapshots::job_folder_changed_since(address, self.since, stop, is_unsettled)?
-            {
+            if let Some(folder) = snapshots::recently_changed_job_folder(address, stop, limit)? {
                 return Err(Postponement::Starting(folder));
             }
         }

@@ -4,6 +4,7 @@
 //! that have ended, and `expiry` which checkpoints `keep_ended` gives up. `evidence` gathers all of
 //! that, `rules` gives each file its verdict, and `usage` sums the verdicts for each job.
 
+mod activity;
 mod evidence;
 mod expiry;
 mod layout;

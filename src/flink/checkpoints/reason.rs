@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::retained::Snapshots;
-use super::status::FolderStatus;
-use crate::flink::jobs::Liveness;
+use super::status::{Doubt, FolderStatus};
+use crate::flink::jobs::{Liveness, UnseenCheckpoint};
 use crate::report::Reason;
 use crate::time::{Timestamp, brief};
 
@@ -41,6 +41,8 @@ pub(super) enum CheckpointReason {
     },
     /// A running job was restored from a snapshot that is not in the state folders.
     UntrackedJob(Arc<str>),
+    /// Such a job has ended, and left a checkpoint outside them.
+    UnseenCheckpoint(Rc<UnseenCheckpoint>),
 
     // Reasons to sweep one.
     JobEnded(Rc<FolderStatus>),
@@ -65,7 +67,7 @@ impl Reason for CheckpointReason {
             Self::Young { .. } => "too_young",
             Self::UnknownAge => "unknown_age",
             Self::JobMayBeAlive { .. } => "job_may_be_alive",
-            Self::UntrackedJob(_) => "untracked_job",
+            Self::UntrackedJob(_) | Self::UnseenCheckpoint(_) => "untracked_job",
             Self::JobEnded(_) => "job_ended",
             Self::Expired(_) => "checkpoint_expired",
             Self::IncompleteCheckpoint { .. } => "incomplete_checkpoint",
@@ -81,9 +83,12 @@ impl Reason for CheckpointReason {
                 "add the job to `retired` if it will not run again, or set `rest` to its cluster"
             }
             Self::UntrackedJob(_) => "add the folder of the running job's snapshots to `state`",
+            Self::UnseenCheckpoint(_) => {
+                "add the folder of the ended job's checkpoints to `state`, or add the job to `retired`"
+            }
             Self::UnknownAge => "give the files their real modification time",
             Self::StateUnread => {
-                "make every snapshot readable, or add the job of a damaged one to `retired`"
+                "make every snapshot readable, or move a damaged one out of the state folders"
             }
             Self::StateEmpty => {
                 "mount the folder or, if its snapshots are really gone, sweep with --force"
@@ -128,6 +133,7 @@ impl Display for CheckpointReason {
                 "job {id} is running and could need it, but its snapshots are not in the state \
                  folders; add their folder to `state`"
             ),
+            Self::UnseenCheckpoint(checkpoint) => checkpoint.fmt(f),
             Self::JobEnded(folder) => {
                 write!(f, "no snapshot needs it, and job {} has ended: {folder}", folder.name)
             }
@@ -165,6 +171,22 @@ impl Display for FolderStatus {
                 write!(f, "its last checkpoint is of {time}, and nothing shows that it has ended")
             }
             (_, None) => f.write_str("it has no checkpoint, and nothing shows that it has ended"),
+        }?;
+        match self.doubt.as_ref().filter(|_| !self.has_ended()) {
+            None => Ok(()),
+            Some(Doubt::ActiveSinceRetired) => f.write_str(
+                "; its entry in `retired` does not count, because it has been active since",
+            ),
+            Some(Doubt::SuccessorUnseen(job)) => write!(
+                f,
+                "; job {job} was restored from it, but that job's checkpoints have left the state \
+                 folders; if they were moved or claimed, add their new folder to `state`"
+            ),
+            Some(Doubt::EarlierJob(checkpoint)) => write!(
+                f,
+                "; an earlier job in the same folder holds files back; if that one will not run \
+                 again, set `retired = [{checkpoint:?}]`"
+            ),
         }
     }
 }

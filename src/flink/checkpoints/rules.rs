@@ -9,6 +9,7 @@ use super::evidence::Evidence;
 use super::expiry::expires_at;
 use super::layout::{Area, FlinkName, Place};
 use super::reason::CheckpointReason;
+use super::status::Doubt;
 use crate::files::{Claim, FileRules, FileVerdict};
 use crate::flink::jobs::Liveness;
 use crate::storage::{Batch, ListedFile, Stop};
@@ -117,7 +118,8 @@ impl FileRules for CheckpointRules<'_> {
                 return FileVerdict::Sweep(why);
             } else {
                 let folder = Rc::clone(&evidence.folders[place.job_folder]);
-                let has_stalled = folder.last_write <= Some(evidence.now.minus(evidence.min_age));
+                let has_stalled = folder.last_write <= Some(evidence.now.minus(evidence.min_age))
+                    || matches!(folder.doubt, Some(Doubt::EarlierJob(_)));
                 CheckpointReason::JobMayBeAlive { folder, has_stalled }
             },
         )

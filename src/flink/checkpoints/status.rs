@@ -4,19 +4,18 @@
 //! also hold none, as when its last one was claimed by the job that was restored from it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::layout::{Area, FlinkName, JobFolder, Layout};
+use super::activity::Activity;
+use super::layout::{Area, JobFolder, Layout};
 use super::retained::Snapshots;
-use crate::flink::format::uuid::is_job_id;
 use crate::flink::jobs::{
     Ending, Job, Liveness, LivenessFacts, folder_name, has_random_id, id_prefix,
 };
-use crate::flink::snapshots::{METADATA, Snapshot};
-use crate::storage::ListedFile;
 use crate::time::Timestamp;
 
 /// What is known of one job folder.
@@ -33,6 +32,17 @@ pub(super) struct FolderStatus {
     pub is_replaced: bool,
     /// Set if it has checkpoints.
     pub progress: Option<CheckpointProgress>,
+    pub doubt: Option<Doubt>,
+}
+
+/// Why a folder holds files back although the operator might expect it not to.
+#[derive(Debug)]
+pub(super) enum Doubt {
+    ActiveSinceRetired,
+    /// The job of this name was restored from it, and has neither ended nor a checkpoint in sight.
+    SuccessorUnseen(String),
+    /// The last checkpoint of an earlier job in the folder, which is not known to have ended.
+    EarlierJob(Arc<Path>),
 }
 
 /// How far every job of a folder that may be alive has come.
@@ -61,66 +71,18 @@ pub(super) struct Restore {
     successor_snapshot_at: Timestamp,
     /// The folder's newest file then. A later one shows that a job has used it again.
     last_write: Option<Timestamp>,
-}
-
-/// What the listing shows of one job folder.
-#[derive(Default)]
-pub(super) struct Activity {
-    pub last_write: Option<Timestamp>,
-    /// The lowest id of its checkpoints that were not there when the state was read.
-    first_unread: Option<u64>,
-    /// A checkpoint of a job with another id that names one of its files.
-    inherited_by: Option<Arc<Snapshot>>,
-}
-
-impl Activity {
-    /// The activity of each of the layout's job folders.
-    pub fn of_each(layout: &Layout, files: &[ListedFile], snapshots: &Snapshots) -> Vec<Self> {
-        let mut all: Vec<_> = layout.job_folders.iter().map(|_| Self::default()).collect();
-        let mut has_checkpoint = vec![false; all.len()];
-        snapshots
-            .all()
-            .iter()
-            .filter_map(|known| known.job_folder)
-            .for_each(|index| has_checkpoint[index] = true);
-        for files in files.chunk_by(ListedFile::is_in_same_folder) {
-            let Some(place) = layout.place(files[0].folder()) else { continue };
-            let activity = &mut all[place.job_folder];
-            activity.last_write =
-                activity.last_write.max(files.iter().map(|file| file.modified).max());
-            if let Area::Checkpoint(id) = place.area
-                && files
-                    .iter()
-                    .any(|file| file.name() == METADATA && snapshots.read_from(file).is_none())
-            {
-                activity.first_unread =
-                    Some(activity.first_unread.map_or(id, |first| first.min(id)));
-            }
-            if !has_checkpoint[place.job_folder] && activity.inherited_by.is_none() {
-                activity.inherited_by =
-                    heir(&layout.job_folders[place.job_folder], files, snapshots);
-            }
-        }
-        all
-    }
-}
-
-/// Both folders must be named after job ids, and those must differ. Otherwise the files could be
-/// the changelog of the very job that names them.
-fn heir(folder: &JobFolder, files: &[ListedFile], snapshots: &Snapshots) -> Option<Arc<Snapshot>> {
-    let own_id = folder.id()?;
-    let is_other_id = |name: &str| name != own_id && is_job_id(name.as_bytes());
-    files.iter().find_map(|file| {
-        let FlinkName::State(id) = FlinkName::of(file.name())? else { return None };
-        let heir =
-            snapshots.naming(id).find(|known| known.job_folder_name().is_some_and(is_other_id))?;
-        Some(Arc::clone(&heir.snapshot))
-    })
+    /// Whether the successor has been seen to do without the folder's files. Until then, a checkpoint
+    /// of it that has left the state folders may still need them.
+    #[serde(default)]
+    is_outgrown: bool,
 }
 
 /// Judges job folders by the jobs that a target's snapshots show.
 pub(super) struct FolderJudge<'a> {
     facts: &'a LivenessFacts<'a>,
+    layout: &'a Layout,
+    /// The activity of each of the layout's job folders.
+    activity: &'a [Activity],
     jobs: Vec<(&'a Job, Liveness)>,
     /// Positions in `jobs`: of those with checkpoints in each job folder of the root,
     in_folder: HashMap<usize, Vec<usize>>,
@@ -138,10 +100,13 @@ impl<'a> FolderJudge<'a> {
         facts: &'a LivenessFacts<'a>,
         jobs: Vec<(&'a Job, Liveness)>,
         layout: &'a Layout,
+        activity: &'a [Activity],
         snapshots: &Snapshots,
     ) -> Self {
         let mut judge = Self {
             facts,
+            layout,
+            activity,
             jobs: Vec::new(),
             in_folder: HashMap::default(),
             by_folder_name: HashMap::default(),
@@ -176,73 +141,141 @@ impl<'a> FolderJudge<'a> {
     pub fn status(
         &self,
         index: usize,
-        folder: &JobFolder,
-        activity: &Activity,
         remembered: Option<&Restore>,
     ) -> (FolderStatus, Option<Restore>) {
-        let namesakes = self.at(self.by_folder_name.get(folder_name(&folder.address)));
-        let jobs = match has_random_id(&folder.address) {
-            true => namesakes.clone(),
-            false => self.at(self.in_folder.get(&index)),
-        };
-        let (mut liveness, mut is_replaced) = match least_ended(&jobs) {
-            Some(liveness) => (
-                liveness.clone(),
-                jobs.iter().all(|(job, liveness)| self.is_replaced(job, liveness)),
-            ),
-            None => self.without_checkpoint(folder, activity, &namesakes),
-        };
+        let (folder, activity) = (&self.layout.job_folders[index], &self.activity[index]);
+        let jobs = self.jobs_of(index);
+        let (mut liveness, mut is_replaced) = self.present_liveness(index);
+        let mut doubt = self.doubt_about(folder, &jobs, activity);
 
-        let remembered = remembered.filter(|restore| restore.last_write >= activity.last_write);
-        if let Some(restore) = remembered
-            .filter(|_| !is_replaced && matches!(liveness, Liveness::Unknown | Liveness::Ended(_)))
-        {
-            let (by, successor_snapshot_at) =
-                (restore.by.as_str().into(), restore.successor_snapshot_at);
-            (liveness, is_replaced) =
-                (Liveness::Ended(Ending::Restored { by, successor_snapshot_at }), true);
-        }
-        let liveness = match liveness {
-            _ if folder.id().is_some_and(|id| self.facts.clusters.is_untracked(id)) => {
-                Liveness::Running
-            }
-            Liveness::Ended(ending) if self.shows_life(&ending, activity) => {
-                Liveness::Revived(ending)
-            }
-            liveness => liveness,
-        };
         // What `retired` says is not remembered, so that taking an entry out takes it back.
-        let proved = || {
-            restore_in(&liveness, activity)
-                .filter(|_| jobs.iter().all(|(_, one)| self.has_successor(one)))
-        };
-        let restore = remembered.cloned().or_else(proved);
+        let proved = restore_in(&liveness, activity).filter(|_| {
+            jobs.iter().all(|(_, one)| self.has_successor(one))
+                && matches!(self.with_signs_of_life(index, liveness.clone()), Liveness::Ended(_))
+        });
+        let mut remembered = remembered
+            .filter(|restore| proved.is_none() && restore.last_write >= activity.last_write)
+            .cloned();
+        if let Some(restore) = &mut remembered {
+            restore.is_outgrown = restore.is_outgrown || self.is_accounted_for(&restore.by);
+            if !restore.is_outgrown {
+                doubt = Some(Doubt::SuccessorUnseen(restore.by.clone()));
+            } else if !is_replaced && matches!(liveness, Liveness::Unknown | Liveness::Ended(_)) {
+                let (by, successor_snapshot_at) =
+                    (restore.by.as_str().into(), restore.successor_snapshot_at);
+                (liveness, is_replaced) =
+                    (Liveness::Ended(Ending::Restored { by, successor_snapshot_at }), true);
+            }
+        }
 
+        let (name, newest) = (folder_name(&folder.address), newest(&jobs));
+        let is_only_one = self.namesakes[name] == 1
+            && self.by_folder_name.get(name).map_or(0, Vec::len) <= jobs.len();
         let checkpoints = jobs.iter().flat_map(|(job, _)| job.checkpoints());
-        let is_only_one =
-            self.namesakes[folder_name(&folder.address)] == 1 && namesakes.len() <= jobs.len();
         let status = FolderStatus {
-            name: if is_only_one {
-                folder_name(&folder.address).into()
-            } else {
-                folder.address.to_string_lossy().into()
+            name: match (newest, &doubt) {
+                // It takes a new entry to retire it again.
+                (Some(job), Some(Doubt::ActiveSinceRetired)) => {
+                    job.latest().path.to_string_lossy().into()
+                }
+                (None, Some(Doubt::ActiveSinceRetired)) => folder.address.to_string_lossy().into(),
+                _ if is_only_one => name.into(),
+                _ => folder.address.to_string_lossy().into(),
             },
-            liveness,
+            liveness: self.with_signs_of_life(index, liveness),
             last_write: activity.last_write,
             last_checkpoint_at: checkpoints.map(|checkpoint| checkpoint.completed).max(),
             is_replaced,
             progress: progress(folder, &jobs, activity),
+            doubt,
         };
-        (status, restore)
+        (status, proved.or(remembered))
+    }
+
+    /// The jobs that have checkpoints in the job folder with this index.
+    fn jobs_of(&self, index: usize) -> Vec<&(&'a Job, Liveness)> {
+        let address = &self.layout.job_folders[index].address;
+        match has_random_id(address) {
+            true => self.at(self.by_folder_name.get(folder_name(address))),
+            false => self.at(self.in_folder.get(&index)),
+        }
+    }
+
+    /// A folder's liveness without the memory of a restore, and whether it is replaced.
+    fn present_liveness(&self, index: usize) -> (Liveness, bool) {
+        let (folder, activity) = (&self.layout.job_folders[index], &self.activity[index]);
+        let jobs = self.jobs_of(index);
+        let Some((liveness, newest)) = least_ended(&jobs).zip(newest(&jobs)) else {
+            let namesakes = self.at(self.by_folder_name.get(folder_name(&folder.address)));
+            return self.without_checkpoint(folder, activity, &namesakes);
+        };
+        // A file from after an entry in `retired` shows that the last job in the folder has run again.
+        let is_retired = |job: &Job| {
+            let last_write = activity.last_write.filter(|_| std::ptr::eq(job, newest));
+            self.facts.retired.ends_job(job, last_write)
+        };
+        let has_run_again = jobs.iter().any(|(job, liveness)| {
+            *liveness == Liveness::Ended(Ending::Retired) && !is_retired(job)
+        });
+        let liveness = match liveness {
+            Liveness::Ended(_) if has_run_again => {
+                self.facts.ending_by_clusters(newest).map_or(Liveness::Unknown, Liveness::Ended)
+            }
+            liveness => liveness.clone(),
+        };
+        (liveness, jobs.iter().all(|(job, one)| self.has_successor(one) || is_retired(job)))
+    }
+
+    fn with_signs_of_life(&self, index: usize, liveness: Liveness) -> Liveness {
+        let id = self.layout.job_folders[index].id();
+        match liveness {
+            _ if id.is_some_and(|id| self.facts.clusters.is_untracked(id)) => Liveness::Running,
+            Liveness::Ended(ending) if self.shows_life(&ending, &self.activity[index]) => {
+                Liveness::Revived(ending)
+            }
+            liveness => liveness,
+        }
+    }
+
+    /// Whether the job of this name has a checkpoint in sight, or is known to have ended.
+    fn is_accounted_for(&self, name: &str) -> bool {
+        let has_ended = |(index, folder): (usize, &JobFolder)| {
+            folder_name(&folder.address) == name
+                && matches!(self.present_liveness(index).0, Liveness::Ended(_))
+        };
+        self.by_folder_name.contains_key(name)
+            || self.by_name.contains_key(name)
+            || self.facts.retired.names(name.as_ref())
+            || self.layout.job_folders.iter().enumerate().any(has_ended)
+    }
+
+    fn doubt_about(
+        &self,
+        folder: &JobFolder,
+        jobs: &[&(&Job, Liveness)],
+        activity: &Activity,
+    ) -> Option<Doubt> {
+        let (retired, silent_since) =
+            (self.facts.retired, self.facts.now.minus(self.facts.min_age));
+        let Some(newest) = newest(jobs) else {
+            let is_outdated = retired.names(&folder.address)
+                && !retired.ends_folder(&folder.address, activity.last_write);
+            return is_outdated.then_some(Doubt::ActiveSinceRetired);
+        };
+        let is_active = newest.last_snapshot_at() > silent_since;
+        if !is_active && retired.is_outdated_by(newest, activity.last_write) {
+            return Some(Doubt::ActiveSinceRetired);
+        }
+        let (earlier, _) = jobs.iter().find(|(job, liveness)| {
+            *liveness == Liveness::Unknown
+                && job.last_snapshot_at() <= silent_since
+                && !std::ptr::eq(*job, newest)
+        })?;
+        Some(Doubt::EarlierJob(Arc::clone(&earlier.latest().path)))
     }
 
     fn at(&self, positions: Option<&Vec<usize>>) -> Vec<&(&'a Job, Liveness)> {
         positions.into_iter().flatten().map(|&position| &self.jobs[position]).collect()
-    }
-
-    fn is_replaced(&self, job: &Job, liveness: &Liveness) -> bool {
-        self.has_successor(liveness)
-            || self.facts.retired.iter().any(|entry| job.is_named_by(entry))
     }
 
     /// Whether a job that was restored from this one has completed a checkpoint.
@@ -280,8 +313,9 @@ impl<'a> FolderJudge<'a> {
             (activity.last_write <= Some(job.last_snapshot_at())).then(|| ending.clone())
         };
         let is_replaced = restored.is_some();
-        let ending =
-            restored.or_else(by_savepoint).or_else(|| self.facts.ending_of_folder(&folder.address));
+        let ending = restored
+            .or_else(by_savepoint)
+            .or_else(|| self.facts.ending_of_folder(&folder.address, activity.last_write));
         (ending.map_or(Liveness::Unknown, Liveness::Ended), is_replaced)
     }
 
@@ -296,6 +330,11 @@ impl<'a> FolderJudge<'a> {
         activity.first_unread.is_some()
             || !self.facts.clusters.tracks_every_job() && activity.last_write > Some(since)
     }
+}
+
+/// The job with the latest snapshot.
+fn newest<'j>(jobs: &[&(&'j Job, Liveness)]) -> Option<&'j Job> {
+    jobs.iter().map(|&&(job, _)| job).max_by_key(|job| job.last_snapshot_at())
 }
 
 /// The liveness of the job that is furthest from having ended.
@@ -316,6 +355,7 @@ fn restore_in(liveness: &Liveness, activity: &Activity) -> Option<Restore> {
         by: by.to_string(),
         successor_snapshot_at: *successor_snapshot_at,
         last_write: activity.last_write,
+        is_outgrown: false,
     })
 }
 

@@ -13,7 +13,9 @@ use crate::catalog::{self, Catalog, FactKind};
 use crate::config::Config;
 use crate::config::checkpoints::CheckpointRoot;
 use crate::files::{self, FileSurvey, Quarantined, UndoFiles};
-use crate::flink::jobs::{HeldSnapshots, Observed, SharedState, States, check_cluster};
+use crate::flink::jobs::{
+    HeldSnapshots, Observed, Retirements, SharedState, States, check_cluster,
+};
 use crate::flink::snapshots::StateError;
 use crate::report::{Action, Amount, Check, Outcome, Pass, PassKind};
 use crate::run::{Control, Explanation, Halt, Run, Survey, Target, TargetInfo, Undo};
@@ -101,7 +103,8 @@ impl<'a> CheckpointTarget<'a> {
         });
 
         // A folder that cannot be listed could hide a sign of life, so that stops the target too.
-        let mut errors = state_errors(&observed.states, settings, self.all_state_folders());
+        let mut errors =
+            state_errors(&observed.states, settings, jobs.retired(), self.all_state_folders());
         let unlisted =
             listing.failures.drain(..).map(|(folder, cause)| root.list_error(&folder, cause));
         errors.extend(unlisted.map(|error| error.to_string()));
@@ -158,11 +161,12 @@ impl<'a> CheckpointTarget<'a> {
 fn state_errors<'a>(
     states: &States,
     settings: &CheckpointRoot,
+    retired: &Retirements,
     all_folders: impl Iterator<Item = &'a Address>,
 ) -> Vec<String> {
-    let CheckpointRoot { state, retired, .. } = settings;
+    let CheckpointRoot { state, min_age, .. } = settings;
     let describe = |error: &StateError| match error {
-        StateError::Snapshot { path, damage } => {
+        StateError::Snapshot { path, damage, .. } => {
             damage.describe(path, "move it out of the state folders")
         }
         other => other.to_string(),
@@ -171,7 +175,7 @@ fn state_errors<'a>(
         all_folders.flat_map(|folder| &states.folder(folder).errors).map(describe).collect();
     match unread.is_empty() {
         true => states
-            .errors(state, &states.jobs(state), retired)
+            .errors(state, &states.jobs(state, *min_age), retired)
             .iter()
             .map(ToString::to_string)
             .collect(),

@@ -25,7 +25,7 @@ type Fields = Rc<[Option<u64>]>;
 /// Reads past one object, and returns the strings in it, which include the names of enum constants.
 pub(super) fn strings_of_object<R: BufRead>(wire: &mut DataInput<R>) -> Result<Vec<Vec<u8>>> {
     if wire.array()? != HEADER {
-        return invalid("no checkpoint properties where they belong");
+        return invalid("its checkpoint properties are missing");
     }
     let mut stream = Stream { wire, handles: Vec::new(), strings: Vec::new() };
     stream.value().map(|()| stream.strings)

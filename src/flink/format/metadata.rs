@@ -169,7 +169,7 @@ impl<R: BufRead, V: Visitor> Parser<'_, R, V> {
 
     fn nested(&mut self, inner: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if self.depth == MAX_DEPTH {
-            return invalid("handles nested without end");
+            return invalid("state handles that are nested too deeply");
         }
         self.depth += 1;
         inner(self).map(|()| self.depth -= 1)
@@ -177,7 +177,7 @@ impl<R: BufRead, V: Visitor> Parser<'_, R, V> {
 
     fn master_state(&mut self) -> Result<()> {
         if self.wire.array()? != MASTER_STATE_MAGIC {
-            return invalid("no master state where it belongs");
+            return invalid("its master state is missing");
         }
         self.wire.skip_array(1).map(drop)
     }
@@ -247,7 +247,7 @@ impl<R: BufRead, V: Visitor> Parser<'_, R, V> {
                 self.wire.skip(8)?;
                 // Read in the wrong layout, a file that is cut short could seem to end here.
                 if self.wire.peek()? == Some(tag::NONE) {
-                    return invalid("channel state that is nowhere");
+                    return invalid("channel state without a state handle");
                 }
                 self.stream(Some(StateOwner::Channel))
             }

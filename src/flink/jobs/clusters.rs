@@ -3,19 +3,19 @@
 //! A cluster forgets a job an hour after it ends, so what it said is remembered in the catalog.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::job::{Job, folder_name};
+use super::job::{CLOCK_SKEW, Job, folder_name};
 use super::rest::{Clusters, ListedJob};
+use super::retired::Retirements;
 use crate::config::flink::RestEndpoint;
+use crate::flink::snapshots::checkpoint_id;
 use crate::time::Timestamp;
-
-/// How much later than its job's end a snapshot may seem, since two clocks give those times.
-pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 /// What one target has learnt from its clusters, up to and including this run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +29,8 @@ pub(crate) struct ClusterMemory {
     absent_ids: BTreeMap<String, AbsentJob>,
     /// The running jobs whose snapshots are not in the state folders, by job id.
     untracked: BTreeMap<String, UntrackedJob>,
+    /// The checkpoints that such jobs had when they ended, by job id.
+    unseen: BTreeMap<String, UnseenCheckpoint>,
     /// The jobs that are running now, by [`Job::key`].
     #[serde(skip)]
     running: BTreeSet<String>,
@@ -61,6 +63,35 @@ pub(crate) struct UntrackedJob {
     pub restored_from: Option<String>,
     /// When it was first missing from the lists. A cluster that restarts lists nothing for a while.
     unlisted_since: Option<Timestamp>,
+    /// The id and the folder of its latest checkpoint, if that can outlast it.
+    checkpoint: Option<(u64, PathBuf)>,
+}
+
+/// The last known checkpoint of an untracked job that has ended. It may be restored, and nothing shows
+/// which files it needs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct UnseenCheckpoint {
+    pub job_id: String,
+    id: u64,
+    folder: PathBuf,
+    /// As in [`UntrackedJob`].
+    pub writing_since: Option<Timestamp>,
+    /// The first sweep that found its job not running.
+    pub ended_by: Timestamp,
+    /// As in [`UntrackedJob`].
+    pub restored_from: Option<String>,
+}
+
+impl Display for UnseenCheckpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { job_id, folder, .. } = self;
+        write!(
+            f,
+            "job {job_id} has ended with a checkpoint outside the state folders, which could need \
+             it; add that checkpoint's folder to `state` or, if nothing will be restored from it, \
+             set `retired = [{folder:?}]`"
+        )
+    }
 }
 
 impl ClusterMemory {
@@ -118,9 +149,12 @@ impl ClusterMemory {
                     }
                     (None, None) => (Some(started_at), None),
                 };
+                let checkpoint = (listed.checkpoint.clone())
+                    .filter(|(_, path)| path.file_name().and_then(checkpoint_id).is_some())
+                    .or_else(|| known?.checkpoint.clone());
                 self.untracked.insert(
                     listed.id.clone(),
-                    UntrackedJob { writing_since, restored_from, unlisted_since: None },
+                    UntrackedJob { writing_since, restored_from, unlisted_since: None, checkpoint },
                 );
             }
         }
@@ -140,14 +174,42 @@ impl ClusterMemory {
             self.absent.extend(absent.map(|absent| (job.key.clone(), absent)));
         }
         if self.is_complete {
-            let has = |list: &[&ListedJob], id: &str| list.iter().any(|listed| listed.id == id);
-            self.untracked.retain(|id, job| {
-                has(&running, id)
-                    || !has(&ended, id)
-                        && now.since(*job.unlisted_since.get_or_insert(now)) < min_age
-            });
+            self.drop_ended(listed, now, min_age);
+        }
+        self.unseen.retain(|_, one| !jobs.iter().any(|job| has_reached(job, one.id, &one.folder)));
+        for unseen in self.unseen.values_mut() {
+            // Once the snapshot that it was restored from is gone, it could need any older file.
+            if unseen.restored_from.take_if(|key| jobs.iter().all(|job| job.key != *key)).is_some()
+            {
+                unseen.writing_since = None;
+            }
         }
         self
+    }
+
+    /// Drops the untracked jobs that have ended, and remembers the checkpoints that they may have left.
+    fn drop_ended(&mut self, listed: &[&ListedJob], now: Timestamp, min_age: Duration) {
+        for (job_id, mut job) in std::mem::take(&mut self.untracked) {
+            let listed = listed.iter().filter(|one| one.id == job_id);
+            let listed = listed.min_by_key(|one| one.has_ended());
+            let has_ended = match listed {
+                Some(listed) => listed.has_ended(),
+                None => now.since(*job.unlisted_since.get_or_insert(now)) >= min_age,
+            };
+            if !has_ended {
+                self.untracked.insert(job_id, job);
+            } else if let Some((id, folder)) = job.checkpoint
+                // Flink discards the checkpoints of a job that finishes.
+                && listed.is_none_or(|listed| listed.state != "FINISHED")
+            {
+                let UntrackedJob { writing_since, restored_from, unlisted_since, .. } = job;
+                let ended_by = unlisted_since.unwrap_or(now);
+                self.unseen.insert(
+                    job_id.clone(),
+                    UnseenCheckpoint { job_id, id, folder, writing_since, ended_by, restored_from },
+                );
+            }
+        }
     }
 
     /// Does for the job ids that name folders what [`Self::update`] does for jobs with snapshots.
@@ -217,7 +279,17 @@ impl ClusterMemory {
         self.untracked.iter().map(|(id, job)| (id.as_str(), job))
     }
 
-    pub(super) fn is_running(&self, job: &Job) -> bool {
+    /// The checkpoints outside the state folders that are not `retired`.
+    pub fn unseen<'a>(
+        &'a self,
+        retired: &'a Retirements,
+    ) -> impl Iterator<Item = &'a UnseenCheckpoint> {
+        self.unseen.values().filter(|one| {
+            !retired.names(&one.folder) && !retired.ends_folder(one.job_id.as_ref(), one.ended_by)
+        })
+    }
+
+    pub fn is_running(&self, job: &Job) -> bool {
         self.running.contains(&job.key)
     }
 
@@ -254,13 +326,17 @@ fn could_be(job: &Job, listed: &ListedJob, min_age: Duration) -> bool {
 /// Whether a job has the checkpoint that the cluster gave as the latest, or a later one. The cluster
 /// is asked before the state is read.
 fn has_checkpoint_of(job: &Job, listed: &ListedJob) -> bool {
-    let Some((id, path)) = &listed.checkpoint else { return false };
+    listed.checkpoint.as_ref().is_some_and(|(id, path)| has_reached(job, *id, path))
+}
+
+/// Whether a job has the checkpoint with this id and folder, as Flink sees it, or a later one.
+fn has_reached(job: &Job, id: u64, path: &Path) -> bool {
     job.checkpoints().last().is_some_and(|latest| {
         let folders = path.parent().zip(latest.below_state.parent());
         let is_same_folder = folders.is_some_and(|(theirs, ours)| {
             theirs.ends_with(ours) && folder_name(theirs) == folder_name(&job.folder)
         });
-        is_same_folder && latest.contents.id >= *id
+        is_same_folder && latest.contents.id >= id
     })
 }
 

@@ -7,6 +7,7 @@
 use std::hash::{BuildHasher, Hash};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
@@ -19,40 +20,52 @@ use crate::flink::snapshots::Snapshot;
 struct Group {
     folder: Arc<Path>,
     snapshots: Vec<Arc<Snapshot>>,
+    /// Whether only a long pause separates it from the next group, which is most likely the same job.
+    is_before_pause: bool,
 }
 
-pub(super) fn into_jobs(mut snapshots: Vec<Arc<Snapshot>>) -> Vec<Job> {
+impl Group {
+    fn new(folder: Arc<Path>) -> Self {
+        Self { folder, snapshots: Vec::new(), is_before_pause: false }
+    }
+}
+
+pub(super) fn into_jobs(mut snapshots: Vec<Arc<Snapshot>>, min_age: Duration) -> Vec<Job> {
     // Savepoints that still have the name that Flink gave them come before their links and copies.
     snapshots.sort_by_key(|snapshot| (snapshot.contents.id, id_prefix(&snapshot.path).is_none()));
     let (checkpoints, savepoints): (Vec<_>, Vec<_>) =
         snapshots.iter().partition(|one| one.is_checkpoint());
-    let mut groups = group_checkpoints(&checkpoints);
+    let mut groups = group_checkpoints(&checkpoints, min_age);
     add_savepoints(&mut groups, &savepoints);
     name_jobs(groups)
 }
 
-fn group_checkpoints(checkpoints: &[&Arc<Snapshot>]) -> Vec<Group> {
+fn group_checkpoints(checkpoints: &[&Arc<Snapshot>], min_age: Duration) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     let mut last_group = HashMap::default();
     for &checkpoint in checkpoints {
         let folder = checkpoint.path.parent().unwrap_or(&checkpoint.path);
         let key = (folder, &checkpoint.contents.operators);
-        let previous = last_group.get(&key).map(|&index: &usize| &mut groups[index].snapshots);
-        match previous
-            .filter(|group| group.last().is_some_and(|last| continues(last, checkpoint, folder)))
+        if let Some(group) = last_group.get(&key).map(|&index: &usize| &mut groups[index])
+            && let Some(last) = group.snapshots.last()
+            && continues(last, checkpoint, folder)
         {
-            Some(group) => group.push(Arc::clone(checkpoint)),
-            None => {
-                last_group.insert(key, groups.len());
-                groups
-                    .push(Group { folder: folder.into(), snapshots: vec![Arc::clone(checkpoint)] });
+            // In a shared folder, the next id can also be that of a second job with the same operators.
+            // That matters only if the first has been silent for so long that its files could go.
+            group.is_before_pause =
+                !has_random_id(folder) && checkpoint.completed.since(last.completed) > min_age / 2;
+            if !group.is_before_pause {
+                group.snapshots.push(Arc::clone(checkpoint));
+                continue;
             }
         }
+        last_group.insert(key, groups.len());
+        groups.push(Group { snapshots: vec![Arc::clone(checkpoint)], ..Group::new(folder.into()) });
     }
     groups
 }
 
-/// Whether two checkpoints with the same operators, in the same folder, are of one job.
+/// Whether two checkpoints with the same operators, in the same folder, look like those of one job.
 fn continues(earlier: &Snapshot, later: &Snapshot, folder: &Path) -> bool {
     let (earlier_bases, later_bases) = (&earlier.contents.sink_bases, &later.contents.sink_bases);
     let write_apart = !earlier_bases.is_empty()
@@ -86,7 +99,7 @@ fn add_savepoints(groups: &mut Vec<Group>, savepoints: &[&Arc<Snapshot>]) {
                     .filter(|owners| owners.is_empty())
                     .into_iter()
                     .for_each(|owners| owners.push(groups.len()));
-                groups.push(Group { folder: Arc::clone(&savepoint.path), snapshots: Vec::new() });
+                groups.push(Group::new(Arc::clone(&savepoint.path)));
                 groups.len() - 1
             }
         };
@@ -106,8 +119,9 @@ fn predates_fresh_start(savepoint: &Snapshot, group: &Group) -> bool {
 fn name_jobs(groups: Vec<Group>) -> Vec<Job> {
     let with_name = count(groups.iter().map(|group| folder_name(&group.folder).to_owned()));
     let in_folder = count(groups.iter().map(|group| Arc::clone(&group.folder)));
-    let with_key = count(groups.iter().map(|group| plain_key(&group.folder, &group.snapshots[0])));
-    let job = |Group { folder, mut snapshots }| {
+    let current = groups.iter().filter(|group| !group.is_before_pause);
+    let with_key = count(current.map(|group| plain_key(&group.folder, &group.snapshots[0])));
+    let job = |Group { folder, mut snapshots, is_before_pause }| {
         snapshots.sort_by_key(|snapshot| snapshot.contents.id);
         let (short_name, latest) = (folder_name(&folder), &snapshots[snapshots.len() - 1]);
         let name = match (with_name[short_name], in_folder[&folder]) {
@@ -121,9 +135,9 @@ fn name_jobs(groups: Vec<Group>) -> Vec<Job> {
         // Jobs that share both folder and operators are told apart by their checkpoint ids. None of
         // them keeps the plain key, or a newcomer would inherit what is remembered of another.
         let key = plain_key(&folder, latest);
-        let key = match with_key.get(&key) {
-            Some(2..) => format!("{key}#{}", latest.contents.id),
-            _ => key,
+        let key = match is_before_pause || matches!(with_key.get(&key), Some(2..)) {
+            true => format!("{key}#{}", latest.contents.id),
+            false => key,
         };
         Job { name: name.into(), key, id, folder, snapshots }
     };

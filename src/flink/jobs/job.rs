@@ -2,10 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::flink::format::uuid::{is_job_id, is_random_job_id};
 use crate::flink::snapshots::Snapshot;
 use crate::time::Timestamp;
+
+/// How much later than its job's end a snapshot may seem, since two clocks give those times.
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
@@ -54,11 +58,6 @@ impl Job {
         times.fold(self.latest().completed, Ord::min)
     }
 
-    /// Whether an entry of `retired` means this job.
-    pub fn is_named_by(&self, entry: &str) -> bool {
-        names_folder(entry, &self.folder) || names_folder(entry, &self.latest().path)
-    }
-
     /// Whether the job with this id could be this one.
     pub fn could_have_id(&self, id: &str) -> bool {
         names_folder(id, &self.folder)
@@ -66,7 +65,7 @@ impl Job {
 }
 
 /// Whether `entry` is the end of a folder's path, or the id of the job whose savepoint is in it.
-pub(crate) fn names_folder(entry: &str, folder: &Path) -> bool {
+pub(super) fn names_folder(entry: &str, folder: &Path) -> bool {
     let is_its_job = |prefix| is_job_id(entry.as_bytes()) && entry.starts_with(prefix);
     folder.ends_with(entry) || id_prefix(folder).is_some_and(is_its_job)
 }

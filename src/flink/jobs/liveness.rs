@@ -9,9 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::clusters::{AbsentJob, ClusterMemory};
-use super::job::{Job, folder_name, id_prefix, names_folder};
+use super::job::{Job, folder_name, id_prefix};
+use super::retired::Retirements;
 use crate::time::Timestamp;
 
 /// The fact that shows a job to have ended.
@@ -59,16 +61,25 @@ pub(crate) struct OutputSigns {
     pub has_finished_file: bool,
     /// One of its buckets has a file that no snapshot names, and that is young or open.
     pub is_writing: bool,
-    /// It has completed a snapshot after a sweep counted it as ended.
-    pub has_run_again: bool,
+}
+
+/// How sure it is that the process of an ended job is gone, so that only a restore can bring it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum EndProof {
+    /// The files suggest it, or the config says so.
+    #[default]
+    Inferred,
+    /// No cluster lists it. That is proof if its own cluster is among them.
+    Unlisted,
+    /// Flink has recorded its end.
+    Recorded,
 }
 
 /// Everything but the jobs themselves that bears on whether they have ended.
 pub(crate) struct LivenessFacts<'a> {
     pub now: Timestamp,
     pub min_age: Duration,
-    pub retired: &'a [String],
-    pub is_pipeline_stopped: bool,
+    pub retired: &'a Retirements,
     pub clusters: &'a ClusterMemory,
 }
 
@@ -83,7 +94,7 @@ impl LivenessFacts<'_> {
 
     fn liveness(&self, job: &Job, signs: OutputSigns, successor: Option<&Job>) -> Liveness {
         let ending = self.ending(job, signs, successor);
-        // `retired` and `stopped` carry no date, so a recent snapshot may be from after them.
+        // `retired` and `stopped` are dated by the first sweep that saw them, which may be this one.
         let is_declared = matches!(ending, Some(Ending::Retired | Ending::PipelineStopped));
         let is_recent = job.last_snapshot_at() > self.now.minus(self.min_age);
         let is_running = self.clusters.is_running(job);
@@ -108,11 +119,6 @@ impl LivenessFacts<'_> {
         let restored_by = absent
             .and_then(|absent| absent.restored_by.clone())
             .filter(|_| !signs.has_finished_file);
-        // A job's id and `stopped` may have been set before it ran again. Its latest snapshot cannot.
-        let is_retired_by = |entry: &String| match signs.has_run_again {
-            true => job.latest().path.ends_with(entry),
-            false => job.is_named_by(entry),
-        };
         Some(if let Some(successor) = successor {
             Ending::Restored {
                 by: Arc::clone(&successor.name),
@@ -120,20 +126,34 @@ impl LivenessFacts<'_> {
             }
         } else if let Some(by) = restored_by {
             Ending::RestoredOnCluster { by }
-        } else if self.retired.iter().any(is_retired_by) {
+        } else if self.retired.ends_job(job, None) {
             Ending::Retired
-        } else if self.is_pipeline_stopped && !signs.has_run_again {
+        } else if self.retired.stops(job) {
             Ending::PipelineStopped
         } else if job.latest().contents.stops_job {
             Ending::StoppedWithSavepoint
         } else {
-            self.ending_on_cluster(absent?)?
+            self.ending_by_clusters(job)?
         })
     }
 
+    /// What the clusters alone show of a job's end.
+    pub fn ending_by_clusters(&self, job: &Job) -> Option<Ending> {
+        self.ending_on_cluster(self.clusters.absent(job)?)
+    }
+
+    pub fn end_proof(&self, job: &Job) -> EndProof {
+        match self.clusters.absent(job) {
+            _ if job.latest().contents.stops_job => EndProof::Recorded,
+            Some(absent) if absent.final_state.is_some() => EndProof::Recorded,
+            Some(_) if self.clusters.is_complete => EndProof::Unlisted,
+            _ => EndProof::Inferred,
+        }
+    }
+
     /// What shows the job of a folder without any snapshot to have ended, if anything does.
-    pub fn ending_of_folder(&self, folder: &Path) -> Option<Ending> {
-        match self.retired.iter().any(|entry| names_folder(entry, folder)) {
+    pub fn ending_of_folder(&self, folder: &Path, last_write: Option<Timestamp>) -> Option<Ending> {
+        match self.retired.ends_folder(folder, last_write) {
             true => Some(Ending::Retired),
             false => self.ending_on_cluster(self.clusters.absent_id(folder_name(folder))?),
         }

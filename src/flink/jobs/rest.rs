@@ -52,7 +52,7 @@ impl ListedJob {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "cannot ask the Flink cluster {url}: {cause}; until it answers, it proves no job to have ended"
+    "cannot ask the Flink cluster {url}: {cause}; until it answers, it cannot show that a job has ended"
 )]
 pub(crate) struct RestError {
     url: String,

@@ -5,22 +5,28 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
 use super::group::into_jobs;
-use super::job::{Job, names_folder};
+use super::job::Job;
+use super::retired::Retirements;
 use crate::flink::snapshots::{
     self, Damage, Index, Snapshot, StateError, StateFileIndex, StateFolder,
 };
 use crate::report::Pass;
 use crate::storage::{Address, Stop};
+use crate::time::Timestamp;
+
+/// The state folders and the `min_age` of a target.
+type JobSetKey = (Vec<Address>, Duration);
 
 /// Every state folder that a run needs, each read once.
 pub(crate) struct States {
     folders: HashMap<Address, StateFolder>,
     /// The jobs for each list of folders, which many targets may share.
-    jobs: RefCell<HashMap<Vec<Address>, Rc<JobSet>>>,
+    jobs: RefCell<HashMap<JobSetKey, Rc<JobSet>>>,
     state_files: OnceCell<Rc<StateFileIndex>>,
     /// The folders whose bytes some target has reported as read.
     measured: RefCell<HashSet<Address>>,
@@ -83,16 +89,18 @@ impl States {
         pass.measure("state_skipped_bytes", skipped_bytes);
     }
 
-    pub fn jobs(&self, state: &[Address]) -> Rc<JobSet> {
+    pub fn jobs(&self, state: &[Address], min_age: Duration) -> Rc<JobSet> {
         let group = || {
             // A snapshot is in two of the folders if one of them lies in the other.
             let mut seen = HashSet::default();
             let all = state.iter().flat_map(|address| &self.folder(address).snapshots);
-            let jobs =
-                into_jobs(all.filter(|one| seen.insert(Arc::as_ptr(one))).cloned().collect());
+            let jobs = into_jobs(
+                all.filter(|one| seen.insert(Arc::as_ptr(one))).cloned().collect(),
+                min_age,
+            );
             Rc::new(JobSet { damaged: damaged_snapshots(&jobs), jobs })
         };
-        Rc::clone(self.jobs.borrow_mut().entry(state.to_vec()).or_insert_with(group))
+        Rc::clone(self.jobs.borrow_mut().entry((state.to_vec(), min_age)).or_insert_with(group))
     }
 
     /// What could not be read in these folders, apart from the snapshots of `retired` jobs. Unless
@@ -101,20 +109,18 @@ impl States {
         &'a self,
         state: &[Address],
         jobs: &'a JobSet,
-        retired: &[String],
+        retired: &Retirements,
     ) -> Vec<&'a StateError> {
-        let is_retired = |snapshot: &Path| {
+        let is_retired = |snapshot: &Path, completed: Timestamp| {
             let is_checkpoint = snapshot
                 .file_name()
                 .is_some_and(|name| name.as_encoded_bytes().starts_with(b"chk-"));
             let folders = snapshot.ancestors().take(if is_checkpoint { 2 } else { 1 });
-            folders
-                .into_iter()
-                .any(|folder| retired.iter().any(|entry| names_folder(entry, folder)))
+            folders.into_iter().any(|folder| retired.ends_folder(folder, completed))
         };
         let all =
             state.iter().flat_map(|address| &self.folder(address).errors).chain(&jobs.damaged);
-        all.filter(|error| !matches!(error, StateError::Snapshot { path, .. } if is_retired(path)))
+        all.filter(|error| !matches!(error, StateError::Snapshot { path, completed, .. } if is_retired(path, *completed)))
             .collect()
     }
 }
@@ -135,11 +141,20 @@ fn damaged_snapshots(jobs: &[Job]) -> Vec<StateError> {
                 && other.completed >= snapshot.completed
                 && !other.contents.operators.is_disjoint(&snapshot.contents.operators)
         };
-        let was_discarded = job.checkpoints().any(is_later);
+        // After a long pause, a job's next checkpoint counts as another job's.
+        let is_next = |other: &&Job| {
+            let first = other.checkpoints().next().filter(|_| other.folder == job.folder);
+            first.is_some_and(|first| {
+                first.contents.id.checked_sub(1) == Some(job.latest().contents.id)
+            })
+        };
+        let was_discarded =
+            jobs.iter().filter(is_next).chain([job]).flat_map(Job::checkpoints).any(is_later);
         let was_claimed = || missing.is_merged && jobs.iter().any(|other| is_later(other.latest()));
         if !(snapshot.is_checkpoint() && (was_discarded || was_claimed())) {
             let damage = Damage { file: missing.name.clone(), cause: ErrorKind::NotFound.into() };
-            errors.push(StateError::Snapshot { path: snapshot.path.to_path_buf(), damage });
+            let (path, completed) = (snapshot.path.to_path_buf(), snapshot.completed);
+            errors.push(StateError::Snapshot { path, completed, damage });
         }
     }
     errors

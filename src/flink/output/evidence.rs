@@ -7,14 +7,16 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::memory::{EndedPeriod, JobMemory, MissedFile, OutputMemory};
+use super::memory::{EndedPeriod, MissedFile, OutputMemory};
 use super::name::{self, PartNumber, TemporaryName};
 use super::placement::{Locator, Placement};
 use super::reason::{LiveJob, OutputReason};
 use super::rules::{ProvedWriter, TreeFacts, start_of_activity};
 use super::tree::OutputTree;
 use crate::config::flink::Pipeline;
-use crate::flink::jobs::{Clusters, Ending, Job, Liveness, LivenessFacts, OutputSigns};
+use crate::flink::jobs::{
+    Clusters, EndProof, Ending, Job, Liveness, LivenessFacts, OutputSigns, has_random_id,
+};
 use crate::flink::snapshots::Index;
 use crate::storage::{Batch, ListedFile};
 use crate::time::Timestamp;
@@ -65,26 +67,25 @@ impl OutputEvidence {
         pipeline: &Pipeline,
         (tree_number, tree): (usize, &OutputTree),
         jobs: &[Job],
-        remembered: OutputMemory,
+        mut remembered: OutputMemory,
     ) -> Self {
         let (now, min_age) = (sources.now, pipeline.min_age);
         let unnamed = UnnamedFiles::of(tree, sources.named, now.minus(min_age));
+        let locator = Locator::new(&tree.root, tree_number, sources.index, jobs);
+        let placed = place_jobs(&locator, jobs, &mut remembered, now);
+        let is_at_work = placed.iter().any(|(job, _)| job.last_snapshot_at() > now.minus(min_age));
+        remembered.retired.set_stopped(pipeline.stopped, is_at_work, now);
         let clusters =
             remembered.clusters.update(sources.clusters, &pipeline.rest, jobs, now, min_age);
 
-        let locator = Locator::new(&tree.root, tree_number, sources.index, jobs);
-        let placed: Vec<_> =
-            jobs.iter().filter_map(|job| Some((job, locator.place(job)?))).collect();
         let with_signs: Vec<_> = placed
             .iter()
-            .map(|(job, placement)| {
-                (*job, unnamed.signs_of(job, placement, remembered.jobs.get(&job.key)))
-            })
+            .map(|(job, placement)| (*job, unnamed.signs_of(job, placement)))
             .collect();
-        let (retired, is_pipeline_stopped) = (&pipeline.retired[..], pipeline.stopped);
-        let liveness =
-            LivenessFacts { now, min_age, retired, is_pipeline_stopped, clusters: &clusters }
-                .judge(&with_signs);
+        let liveness_facts =
+            LivenessFacts { now, min_age, retired: &remembered.retired, clusters: &clusters };
+        let liveness = liveness_facts.judge(&with_signs);
+        let proofs: Vec<_> = placed.iter().map(|(job, _)| liveness_facts.end_proof(job)).collect();
 
         let untracked =
             clusters.untracked().map(|(id, job)| (id, job.writing_since.unwrap_or(ALWAYS)));
@@ -100,6 +101,11 @@ impl OutputEvidence {
             untracked_job: untracked
                 .min_by_key(|&(_, since)| since)
                 .map(|(id, since)| (id.into(), since)),
+            unseen_checkpoints: clusters
+                .unseen(&remembered.retired)
+                .cloned()
+                .map(Arc::new)
+                .collect(),
             busy_since: HashMap::default(),
             open: unnamed.open.clone(),
             unknown_busy_buckets: unnamed.busy_buckets.iter().copied().filter(is_unknown).collect(),
@@ -112,8 +118,8 @@ impl OutputEvidence {
         };
         let keys: HashSet<_> = placed.iter().map(|(job, _)| &job.key).collect();
         evidence.memory.jobs.retain(|key, _| keys.contains(key));
-        for ((job, placement), liveness) in placed.into_iter().zip(liveness) {
-            evidence.add_job(job, placement, liveness);
+        for (((job, placement), liveness), proof) in placed.into_iter().zip(liveness).zip(proofs) {
+            evidence.add_job(job, placement, liveness, proof);
         }
         evidence.find_missed_files(tree, sources.named);
         // If every cluster has listed its jobs, there is no unknown writer to watch for.
@@ -123,10 +129,19 @@ impl OutputEvidence {
         evidence
     }
 
-    fn add_job(&mut self, job: &Job, mut placement: Placement, liveness: Liveness) {
+    fn add_job(
+        &mut self,
+        job: &Job,
+        mut placement: Placement,
+        liveness: Liveness,
+        proof: EndProof,
+    ) {
         let (facts, last_snapshot_at) = (&mut self.facts, job.last_snapshot_at());
         let memory = self.memory.jobs.entry(job.key.clone()).or_default();
-        memory.observe(facts.now, matches!(liveness, Liveness::Ended(_)), last_snapshot_at);
+        memory.observe(last_snapshot_at, self.memory.clusters.is_running(job));
+        if matches!(liveness, Liveness::Ended(_)) {
+            memory.count_as_ended(facts.now, last_snapshot_at, proof);
+        }
         if placement.proved.is_empty() && placement.has_idle_sink {
             placement.proved = memory.bases.iter().map(PathBuf::from).collect();
         } else {
@@ -134,7 +149,7 @@ impl OutputEvidence {
                 placement.proved.iter().filter_map(|base| Some(base.to_str()?.into())).collect();
         }
         // Only the path of its latest snapshot can retire a job that has run again.
-        let name = match memory.has_run_again(last_snapshot_at) {
+        let name = match self.memory.retired.is_outdated_by(job, None) {
             true => job.latest().path.to_string_lossy().into(),
             false => Arc::clone(&job.name),
         };
@@ -230,6 +245,36 @@ impl OutputEvidence {
     }
 }
 
+/// The jobs that may write to the tree. An idle job may, unless an earlier sweep saw it write elsewhere.
+fn place_jobs<'j>(
+    locator: &Locator<'_>,
+    jobs: &'j [Job],
+    memory: &mut OutputMemory,
+    now: Timestamp,
+) -> Vec<(&'j Job, Placement)> {
+    let (known, mut placed) = (std::mem::take(&mut memory.writing_elsewhere), Vec::new());
+    for job in jobs {
+        let placement = locator.place(job);
+        let writes_elsewhere = match &placement {
+            Some(placement) => placement.possible.is_empty() && known.contains(&job.key),
+            None if known.contains(&job.key) => true,
+            // Another deployment in a shared folder could write anywhere. And a snapshot from after
+            // the listing may name only files that are too new to be listed.
+            None => {
+                has_random_id(&job.folder)
+                    && job.last_snapshot_at() <= now
+                    && !job.latest().contents.folders.is_empty()
+                    && memory.jobs.get(&job.key).is_none_or(|known| known.bases.is_empty())
+            }
+        };
+        match writes_elsewhere {
+            true => _ = memory.writing_elsewhere.insert(job.key.clone()),
+            false => placed.extend(placement.map(|placement| (job, placement))),
+        }
+    }
+    placed
+}
+
 /// The uuid of a temporary file. Its checksum file holds no records, and has none here.
 fn uuid_of(file: &ListedFile) -> Option<Uuid> {
     TemporaryName::of(file.name()).map(|name| Uuid::from_u128(name.id))
@@ -269,19 +314,12 @@ impl<'a> UnnamedFiles<'a> {
         }
     }
 
-    fn signs_of(
-        &self,
-        job: &Job,
-        placement: &Placement,
-        memory: Option<&JobMemory>,
-    ) -> OutputSigns {
+    fn signs_of(&self, job: &Job, placement: &Placement) -> OutputSigns {
         let is_writing = job
             .snapshots
             .iter()
             .any(|snapshot| !snapshot.contents.mentioned.is_disjoint(&self.busy_buckets));
-        let has_run_again =
-            memory.is_some_and(|memory| memory.has_run_again(job.last_snapshot_at()));
-        OutputSigns { has_finished_file: placement.has_finished_file, is_writing, has_run_again }
+        OutputSigns { has_finished_file: placement.has_finished_file, is_writing }
     }
 
     /// For each base folder, since when these files have been appearing without a pause of `min_age`.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::uploads::FirstSeen;
-use crate::flink::jobs::ClusterMemory;
+use crate::flink::jobs::{ClusterMemory, EndProof, Retirements};
 use crate::time::Timestamp;
 
 /// How many times a job is remembered to have run again after it had ended.
@@ -19,8 +19,12 @@ pub(super) struct OutputMemory {
     /// away with the job's snapshots and finished files, and these must still not be purged.
     pub missed_files: BTreeMap<Uuid, MissedFile>,
     pub clusters: ClusterMemory,
+    pub retired: Retirements,
     /// The jobs that may write here, by their keys.
     pub jobs: BTreeMap<String, JobMemory>,
+    /// The keys of the jobs whose sinks were all seen at work in other folders. Their snapshots do
+    /// not show that while they are idle.
+    pub writing_elsewhere: BTreeSet<String>,
     #[serde(skip_serializing_if = "FirstSeen::is_empty")]
     pub uploads_first_seen: FirstSeen,
 }
@@ -33,7 +37,8 @@ pub(super) struct JobMemory {
     pub bases: BTreeSet<String>,
     /// Set while sweeps count the job as ended.
     ended: Option<EndedPeriod>,
-    /// The periods in which sweeps counted it as ended, after which it checkpointed again.
+    /// The periods in which sweeps counted it as ended, after which it checkpointed again
+    /// with nothing to show that it had been restored.
     pub revivals: Vec<EndedPeriod>,
 }
 
@@ -53,26 +58,32 @@ pub(super) struct EndedPeriod {
     pub last_sweep: Timestamp,
     /// The job's last snapshot at that time.
     pub last_snapshot_at: Timestamp,
+    #[serde(default)]
+    proof: EndProof,
 }
 
 impl JobMemory {
-    /// Whether the job has completed a snapshot after a sweep counted it as ended.
-    pub fn has_run_again(&self, last_snapshot_at: Timestamp) -> bool {
-        !self.revivals.is_empty()
-            || self.ended.is_some_and(|period| period.last_snapshot_at < last_snapshot_at)
-    }
-
-    /// Notes how the job stands in the sweep that began `now`.
-    pub fn observe(&mut self, now: Timestamp, has_ended: bool, last_snapshot_at: Timestamp) {
-        if let Some(period) =
-            self.ended.take_if(|period| period.last_snapshot_at < last_snapshot_at)
-        {
+    /// Notes that the job's last snapshot is of this time, and whether a cluster is running it.
+    pub fn observe(&mut self, last_snapshot_at: Timestamp, is_running: bool) {
+        let Some(period) = self.ended.take_if(|period| period.last_snapshot_at < last_snapshot_at)
+        else {
+            return;
+        };
+        // A restored job writes the records after its snapshot again, so it misses no file.
+        let was_restored = match period.proof {
+            EndProof::Recorded => true,
+            EndProof::Unlisted => is_running,
+            EndProof::Inferred => false,
+        };
+        if !was_restored {
             self.revivals.insert(0, period);
             self.revivals.truncate(MAX_REVIVALS);
         }
-        if has_ended {
-            let period = EndedPeriod { first_sweep: now, last_sweep: now, last_snapshot_at };
-            self.ended.get_or_insert(period).last_sweep = now;
-        }
+    }
+
+    /// Notes that the sweep that began `now` counts the job as ended.
+    pub fn count_as_ended(&mut self, now: Timestamp, last_snapshot_at: Timestamp, proof: EndProof) {
+        let first_sweep = self.ended.map_or(now, |period| period.first_sweep);
+        self.ended = Some(EndedPeriod { first_sweep, last_sweep: now, last_snapshot_at, proof });
     }
 }

@@ -19,15 +19,8 @@ const MAX_RETIRED: usize = 100;
 pub(super) fn errors(all: &Outputs<'_>, output: &Output<'_>, tree: &OutputTree) -> Vec<String> {
     let mut errors: Vec<_> = tree.errors.iter().map(ToString::to_string).collect();
     if output.state_was_read {
-        let (pipeline, jobs) = (output.pipeline, all.observed.states.jobs(&output.pipeline.state));
-        errors.extend(
-            all.observed
-                .states
-                .errors(&pipeline.state, &jobs, &pipeline.retired)
-                .iter()
-                .map(ToString::to_string),
-        );
-        errors.extend(all.observed.clusters.errors(&pipeline.rest).map(ToString::to_string));
+        errors.extend_from_slice(&output.state_errors);
+        errors.extend(all.observed.clusters.errors(&output.pipeline.rest).map(ToString::to_string));
     }
     errors
 }
@@ -127,7 +120,7 @@ impl Advice {
         let Some(evidence) = &output.evidence else { return };
         if self.lacks_job && output.pipeline.stopped {
             pass.guard(
-                "no snapshot is of a job that writes here; correct `state` or, if no checkpoint or \
+                "no snapshot belongs to a job that writes here; correct `state` or, if no checkpoint or \
                  savepoint of this pipeline is left anywhere",
             );
         } else if self.lacks_job && evidence.facts.idle_job.is_none() {

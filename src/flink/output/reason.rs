@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::flink::jobs::Liveness;
+use crate::flink::jobs::{Liveness, UnseenCheckpoint};
 use crate::report::Reason;
 use crate::time::{Timestamp, brief};
 
@@ -56,6 +56,7 @@ pub(super) enum OutputReason {
     },
     /// The running job with this id has no checkpoint in the state folders.
     UntrackedJob(Arc<str>),
+    UnseenCheckpoint(Arc<UnseenCheckpoint>),
     OpenForWriting,
     /// Its bucket is in no snapshot, and has another file that is young or open.
     BucketInUse,
@@ -89,6 +90,7 @@ impl Reason for OutputReason {
             Self::CouldBeOwned { is_behind: true, .. } => "job_behind",
             Self::CouldBeOwned { .. } | Self::AfterLastSnapshot(_) => "no_later_snapshot",
             Self::UntrackedJob(_) => "job_without_checkpoint",
+            Self::UnseenCheckpoint(_) => "later_state_unseen",
             Self::OpenForWriting => "open_for_writing",
             Self::BucketInUse | Self::UnexplainedWriter(_) => "writer_alive",
             Self::Leased => "leased",
@@ -116,6 +118,9 @@ impl Reason for OutputReason {
             Self::UnexplainedWriter(_) => {
                 "let the batch job finish, or set `rest` to the clusters that write here"
             }
+            Self::UnseenCheckpoint(_) => {
+                "add the folder of the ended job's checkpoints to `state`, or add the job to `retired`"
+            }
             Self::UnknownAge => "give the files their real modification time",
             Self::StateUnread => {
                 "make every snapshot readable, or add the job of a damaged one to `retired`"
@@ -137,7 +142,7 @@ impl Display for OutputReason {
         const UNNAMED: &str = "no snapshot names it, and it was last written";
         match self {
             Self::Abandoned { job, older_by } => {
-                write!(f, "{UNNAMED} {} before the newest of job {job}", brief(*older_by))
+                write!(f, "{UNNAMED} {} before the newest snapshot of job {job}", brief(*older_by))
             }
             Self::JobEnded { job, age } => {
                 write!(f, "{UNNAMED} {} ago; job {job} has ended", brief(*age))
@@ -154,7 +159,7 @@ impl Display for OutputReason {
             }
             Self::Young(min_age) => write!(f, "it was written within the last {}", brief(*min_age)),
             Self::NoJob { idle_job: None } => {
-                f.write_str("no snapshot in the state folders is of a job that writes here")
+                f.write_str("no snapshot in the state folders belongs to a job that writes here")
             }
             Self::NoJob { idle_job: Some(job) } => write!(
                 f,
@@ -163,8 +168,8 @@ impl Display for OutputReason {
             ),
             Self::AfterLastSnapshot(job) => write!(
                 f,
-                "it is later than the last snapshot of job {job}, so a job whose state is not in \
-                 sight may have written it; correct `state` or, if no job will write here again, set \
+                "it is later than the last snapshot of job {job}, so a job whose snapshots are not in the state \
+                 folders may have written it; correct `state` or, if no job will write here again, set \
                  `stopped = true`"
             ),
             Self::CouldBeOwned { job, min_age, .. } => could_be_owned(f, job, *min_age),
@@ -173,9 +178,10 @@ impl Display for OutputReason {
                 "job {id} is running with no checkpoint in the state folders, so it could own any \
                  file; if it has checkpoints, add their folder to `state`"
             ),
+            Self::UnseenCheckpoint(checkpoint) => checkpoint.fmt(f),
             Self::OpenForWriting => f.write_str("it is open for writing"),
             Self::BucketInUse => f.write_str(
-                "its writer is at work and in no snapshot: a batch job, or one yet to checkpoint",
+                "its writer is still active and has no snapshot; it may be a batch job, or a job that has yet to checkpoint",
             ),
             Self::UnexplainedWriter(min_age) => write!(
                 f,
@@ -184,7 +190,7 @@ impl Display for OutputReason {
                 brief(*min_age)
             ),
             Self::Leased => f.write_str("a lease holds it"),
-            Self::StateUnread => f.write_str("the pipeline's state could not all be read"),
+            Self::StateUnread => f.write_str("part of the pipeline's state could not be read"),
             Self::StateEmpty => f.write_str("a state folder that held snapshots is now empty"),
             Self::SkippedByJob => {
                 f.write_str("its job was alive, and has committed later files without it")

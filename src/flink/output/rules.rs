@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 use super::name::TemporaryName;
 use super::reason::{LiveJob, OutputReason};
 use crate::files::{Claim, FileVerdict};
-use crate::flink::jobs::Liveness;
+use crate::flink::jobs::{Liveness, UnseenCheckpoint};
 use crate::report::JobActivity;
 use crate::time::Timestamp;
 
@@ -34,6 +34,8 @@ pub(super) struct TreeFacts {
     /// Of the running jobs without a checkpoint in sight, the one that could own the oldest files,
     /// and the time from which it could.
     pub untracked_job: Option<(Arc<str>, Timestamp)>,
+    /// The checkpoints outside the state folders that ended jobs have left.
+    pub unseen_checkpoints: Vec<Arc<UnseenCheckpoint>>,
     /// Since when files that no snapshot names have been appearing without a pause.
     pub busy_since: HashMap<PathBuf, Timestamp>,
     /// The uuids of the files that are open for writing.
@@ -168,8 +170,15 @@ impl TreeFacts {
                 is_behind,
             });
         }
-        let (id, _) = self.untracked_job.as_ref().filter(|(_, since)| !has_passed(*since))?;
-        Some(OutputReason::UntrackedJob(Arc::clone(id)))
+        if let Some((id, _)) = self.untracked_job.as_ref().filter(|(_, since)| !has_passed(*since))
+        {
+            return Some(OutputReason::UntrackedJob(Arc::clone(id)));
+        }
+        let unseen = self.unseen_checkpoints.iter().find(|one| {
+            !one.writing_since.is_some_and(has_passed)
+                && file.modified <= one.ended_by.plus(self.min_age)
+        });
+        unseen.cloned().map(OutputReason::UnseenCheckpoint)
     }
 
     /// Signs of a writer that no snapshot knows, such as a batch job.

@@ -35,6 +35,8 @@ pub(super) struct Output<'a> {
     pub state_was_read: bool,
     /// `None` if its state was not read, or not all of it could be.
     pub evidence: Option<OutputEvidence>,
+    /// What could not be read in its state folders, in words.
+    pub state_errors: Vec<String>,
     /// A refusal for each of its state folders that held snapshots and is now empty.
     pub empty_state_refusals: Vec<String>,
     /// A snapshot that refers to files here in a layout that is not known.
@@ -60,6 +62,7 @@ pub(super) fn selected_and_overlapping(
         tree: RefCell::default(),
         state_was_read: false,
         evidence: None,
+        state_errors: Vec::new(),
         empty_state_refusals: Vec::new(),
         unreadable_sink: None,
     };
@@ -120,10 +123,13 @@ impl<'a> Outputs<'a> {
                 uploads::date_by_tails(&mut tree.files, &named);
                 output.unreadable_sink = unreadable_sink(states, output.pipeline.output.path());
             }
-            let Pipeline { state, retired, .. } = output.pipeline;
+            let Pipeline { state, retired, min_age, .. } = output.pipeline;
             output.empty_state_refusals = remembered.held_snapshots.refusals(states);
-            let jobs = states.jobs(state);
-            if states.errors(state, &jobs, retired).is_empty() {
+            remembered.memory.retired = remembered.memory.retired.with_retired(retired, now);
+            let jobs = states.jobs(state, *min_age);
+            let errors = states.errors(state, &jobs, &remembered.memory.retired);
+            output.state_errors = errors.iter().map(ToString::to_string).collect();
+            if errors.is_empty() {
                 let evidence = OutputEvidence::gather(
                     &sources,
                     output.pipeline,

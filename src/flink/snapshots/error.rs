@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::storage::{Address, StorageError};
+use crate::time::Timestamp;
 
 pub(crate) const METADATA: &str = "_metadata";
 
@@ -46,6 +47,8 @@ pub(crate) enum StateError {
     #[error("{}", damage.describe(path, "add its path to `retired`, or move it out of the state folder"))]
     Snapshot {
         path: PathBuf,
+        /// The time of its `_metadata`.
+        completed: Timestamp,
         #[source]
         damage: Damage,
     },

@@ -34,12 +34,12 @@ pub(crate) fn has_snapshot(folder: &Address) -> Result<bool, StateError> {
     Ok(false)
 }
 
-/// The address of a job's folder that has changed since `time`, and for which `is_wanted` holds.
-pub(crate) fn job_folder_changed_since(
+/// The address of a job's folder that has changed too recently. `limit` gives the latest time that is
+/// allowed for a folder, or `None` to pass over it.
+pub(crate) fn recently_changed_job_folder(
     folder: &Address,
-    time: Timestamp,
     stop: Stop<'_>,
-    is_wanted: impl Fn(&Path) -> bool + Sync,
+    limit: impl Fn(&Path) -> Option<Timestamp> + Sync,
 ) -> Result<Option<PathBuf>, StateError> {
     let root = open(folder)?;
     // Returns the folders in a folder, and its address if it is one that is looked for.
@@ -51,7 +51,7 @@ pub(crate) fn job_folder_changed_since(
         let mut has_changed = false;
         if entries.is_job_folder
             && entries.other_folders.iter().any(|name| is_shared(name))
-            && is_wanted(&address)
+            && let Some(time) = limit(&address)
         {
             let stat = if_present(root.stat(path))
                 .map_err(|cause| StateError::Unlisted { path: address.clone(), cause })?;

@@ -261,7 +261,8 @@ impl<'a> StateScan<'a> {
                 }
             }
             Err(damage) => {
-                progress.found.errors.push(StateError::Snapshot { path: full_path, damage })
+                let (path, completed) = (full_path, metadata.modified);
+                progress.found.errors.push(StateError::Snapshot { path, completed, damage })
             }
         }
         Ok(result)
@@ -289,13 +290,12 @@ impl<'a> StateScan<'a> {
         job: &Path,
         entries: &FolderEntries,
     ) -> Result<Option<Timestamp>, StateError> {
-        let mut oldest = None;
-        for name in entries.checkpoints.iter().map(|(_, name)| name).chain(&entries.other_folders) {
-            let stat = if_present(self.root.stat(&job.join(name)))
-                .map_err(|cause| self.unlisted(job, cause))?;
-            oldest = oldest.into_iter().chain(stat.map(|stat| stat.modified)).min();
-        }
-        Ok(oldest)
+        let names =
+            entries.checkpoints.par_iter().map(|(_, name)| name).chain(&entries.other_folders);
+        let stats: Result<Vec<_>, _> =
+            names.map(|name| if_present(self.root.stat(&job.join(name)))).collect();
+        let stats = stats.map_err(|cause| self.unlisted(job, cause))?;
+        Ok(stats.into_iter().flatten().map(|stat| stat.modified).min())
     }
 
     fn unlisted(&self, path: &Path, cause: std::io::Error) -> StateError {

@@ -13,7 +13,7 @@ use super::address::Provider;
 pub(super) enum ObjectError {
     #[error("{0} is not an endpoint; write it as https://HOST:PORT, with no user and no query")]
     Endpoint(&'static str),
-    #[error("the region is not the name of one; write it as eu-west-1")]
+    #[error("the region is not valid; write it like eu-west-1")]
     Region,
     #[error("cannot read the AWS profile: {0}")]
     Profile(#[source] reqsign_core::Error),
@@ -25,9 +25,9 @@ pub(super) enum ObjectError {
         #[source]
         cause: reqsign_core::Error,
     },
-    #[error("cannot make a request for it: {0}")]
+    #[error("cannot build the request: {0}")]
     Request(#[from] ureq::http::Error),
-    #[error("no whole answer came from {url}: {cause}")]
+    #[error("no complete answer came from {url}: {cause}")]
     Unanswered {
         url: String,
         #[source]
@@ -172,7 +172,7 @@ impl fmt::Display for Refusal {
             }
             _ if self.is_transient() => write!(
                 f,
-                "the server stays busy or failing ({answer}); the next run will try again"
+                "the server is still busy or failing ({answer}); the next run will try again"
             ),
             _ => write!(f, "the server answered {answer}"),
         }
