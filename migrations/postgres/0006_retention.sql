@@ -11,7 +11,6 @@ CREATE TABLE lakesweep_unused (
     checksum      BIGINT,
     PRIMARY KEY (dataset_id, first_version)
 );
-DELETE FROM lakesweep_sightings WHERE scope = 'partition_chunks (t.dataset_id, t.version)';
 
 -- Datasets for which the guard refused, until they are back or their rows are gone.
 CREATE TABLE lakesweep_guarded (

@@ -17,4 +17,4 @@ CREATE TABLE lakesweep_table_sightings (
 );
 
 -- Earlier sightings cannot show that their rows are unchanged, so those rows get a new grace.
-DELETE FROM lakesweep_sightings WHERE scope <> 'partition_chunks (t.dataset_id, t.version)';
+DROP TABLE lakesweep_sightings;

@@ -1,4 +1,4 @@
--- The triggers on `datasets`. `lakesweep init` runs this again whenever they are missing.
+-- The triggers on the built-in tables. `lakesweep init` runs this again whenever they are missing.
 
 -- While a trigger was missing, a version may have been in use with no record of it. So no earlier
 -- time counts, and what is known of each dataset is read afresh.
@@ -21,6 +21,10 @@ DROP VIEW lakesweep_trigger_missing;
 DROP TRIGGER IF EXISTS lakesweep_on_insert;
 DROP TRIGGER IF EXISTS lakesweep_on_update;
 DROP TRIGGER IF EXISTS lakesweep_on_delete;
+DROP TRIGGER IF EXISTS lakesweep_on_chunk_insert;
+DROP TRIGGER IF EXISTS lakesweep_on_chunk_update;
+DROP TRIGGER IF EXISTS lakesweep_on_split_insert;
+DROP TRIGGER IF EXISTS lakesweep_on_split_update;
 DROP VIEW IF EXISTS lakesweep_change;
 DROP VIEW IF EXISTS lakesweep_remake;
 DROP VIEW IF EXISTS lakesweep_rename;
@@ -153,4 +157,33 @@ END;
 CREATE TRIGGER lakesweep_on_delete AFTER DELETE ON datasets
 BEGIN
     INSERT INTO lakesweep_change VALUES (OLD.id, OLD.source, OLD.kind, OLD.current_version, 0);
+END;
+
+-- A write to a version that has been replaced starts its grace again.
+CREATE TRIGGER lakesweep_on_chunk_insert AFTER INSERT ON partition_chunks
+WHEN EXISTS (SELECT 1 FROM lakesweep_retired WHERE dataset_id = NEW.dataset_id AND version = NEW.version)
+BEGIN
+    UPDATE lakesweep_retired SET retired_at = max(retired_at, (SELECT now_ms FROM lakesweep_clock))
+    WHERE dataset_id = NEW.dataset_id AND version = NEW.version;
+END;
+
+CREATE TRIGGER lakesweep_on_chunk_update AFTER UPDATE OF version, split_key, payload ON partition_chunks
+WHEN EXISTS (SELECT 1 FROM lakesweep_retired WHERE dataset_id = NEW.dataset_id AND version = NEW.version)
+BEGIN
+    UPDATE lakesweep_retired SET retired_at = max(retired_at, (SELECT now_ms FROM lakesweep_clock))
+    WHERE dataset_id = NEW.dataset_id AND version = NEW.version;
+END;
+
+CREATE TRIGGER lakesweep_on_split_insert AFTER INSERT ON multi_splits
+WHEN EXISTS (SELECT 1 FROM lakesweep_retired WHERE dataset_id = NEW.dataset_id AND version = NEW.version)
+BEGIN
+    UPDATE lakesweep_retired SET retired_at = max(retired_at, (SELECT now_ms FROM lakesweep_clock))
+    WHERE dataset_id = NEW.dataset_id AND version = NEW.version;
+END;
+
+CREATE TRIGGER lakesweep_on_split_update AFTER UPDATE OF version, split_key, payload ON multi_splits
+WHEN EXISTS (SELECT 1 FROM lakesweep_retired WHERE dataset_id = NEW.dataset_id AND version = NEW.version)
+BEGIN
+    UPDATE lakesweep_retired SET retired_at = max(retired_at, (SELECT now_ms FROM lakesweep_clock))
+    WHERE dataset_id = NEW.dataset_id AND version = NEW.version;
 END;

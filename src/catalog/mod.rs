@@ -138,6 +138,11 @@ impl Catalog {
         self.fenced_transaction(TransactionKind::Write, work)
     }
 
+    /// Like [`Self::write`], for a record that may be lost in a power cut.
+    fn write_unsynced<T>(&mut self, work: impl FnOnce(&mut Db) -> Result<T>) -> Result<T> {
+        self.fenced_transaction(TransactionKind::Unsynced, work)
+    }
+
     /// Like [`Self::write`], for one of the many transactions of a long job. Afterwards it pauses for
     /// other writers, and returns how long it held its locks. On SQLite, a power cut may undo it.
     fn write_batch<T>(&mut self, work: impl FnOnce(&mut Db) -> Result<T>) -> Result<(T, Duration)> {

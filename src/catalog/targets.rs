@@ -89,7 +89,7 @@ impl Catalog {
         let names = serde_json::json!(targets).to_string();
         let remember_file = "INSERT INTO lakesweep_config_file VALUES (1, $1) \
                              ON CONFLICT (only_row) DO UPDATE SET path = $1";
-        let written = self.write_batch(|db| {
+        self.write_unsynced(|db| {
             db.execute(
                 "UPDATE lakesweep_runs SET targets = $2 WHERE id = $1",
                 &params![run.0, &names],
@@ -98,8 +98,7 @@ impl Catalog {
                 db.execute(remember_file, &params![&*path])?;
             }
             Ok(())
-        });
-        written.map(drop)
+        })
     }
 
     /// Records how a run ended for each target that it finished.
@@ -113,11 +112,10 @@ impl Catalog {
         let swept_by = if self.is_leader() { SERVICE } else { config.fingerprint() };
         let forget = "DELETE FROM lakesweep_targets \
                       WHERE swept_by <> $1 AND swept_by NOT LIKE 'plan %' AND run < $2";
-        let written = self.write_batch(|db| {
+        self.write_unsynced(|db| {
             record_targets(db, swept_by, run, started_at, targets)?;
-            db.execute(forget, &params![SERVICE, run.0 - SHELL_SWEEPS_KEPT])
-        });
-        written.map(drop)
+            db.execute(forget, &params![SERVICE, run.0 - SHELL_SWEEPS_KEPT]).map(drop)
+        })
     }
 
     pub(crate) fn config_use(&mut self) -> Result<ConfigUse> {

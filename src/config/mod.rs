@@ -91,13 +91,21 @@ pub(crate) struct QuarantineConfig {
     /// How long files and rows stay before they are purged, if the config says.
     #[serde(deserialize_with = "value::optional_duration")]
     pub keep: Option<Duration>,
+    /// Tables from which triggers may delete rows although those are not archived.
+    #[serde(deserialize_with = "value::one_or_many")]
+    pub derived_tables: Vec<String>,
     #[serde(skip)]
     clock_jumps: ClockJumps,
 }
 
 impl Default for QuarantineConfig {
     fn default() -> Self {
-        Self { rows: true, keep: None, clock_jumps: ClockJumps::default() }
+        Self {
+            rows: true,
+            keep: None,
+            derived_tables: Vec::new(),
+            clock_jumps: ClockJumps::default(),
+        }
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct DatasetHistory {
     pub record: Option<DatasetRecord>,
     /// When versions last stopped being current, sorted by version.
     pub replaced: Vec<(Version, Timestamp)>,
+    /// Those of `replaced` whose rows have been written again since, sorted.
+    pub rewritten: Vec<Version>,
     /// The versions that leases hold, sorted.
     pub pins: Vec<Version>,
 }

@@ -139,9 +139,12 @@ impl VersionEvidence<'_> {
     }
 
     /// Whether the triggers recorded when the version fell out of use. One that was never current
-    /// has no such record, even after a drop: it may be a write that is still under way.
+    /// has no such record, even after a drop: it may be a write that is still under way. So may
+    /// one whose rows are newer than the record.
     pub fn has_recorded_end(&self, version: Version) -> bool {
-        self.trusts_records && !self.history.replaced_in(VersionRange::only(version)).is_empty()
+        self.trusts_records
+            && !self.history.replaced_in(VersionRange::only(version)).is_empty()
+            && self.history.rewritten.binary_search(&version).is_err()
     }
 
     /// The latest of all events counts. A version's own time is not one of them, because rows

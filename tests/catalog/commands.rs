@@ -92,9 +92,8 @@ fn tells_reusable_space_from_space_given_back() {
     let heavy =
         format!("SELECT 'd', {}, 'large' || i, zeroblob(5000) FROM {}", ago(90), numbers(1000));
     fixture.configure("[quarantine]\nrows = false");
-    fixture
-        .sql
-        .run(&format!("INSERT INTO partition_chunks {heavy}; PRAGMA wal_checkpoint(TRUNCATE)"));
+    fixture.write_before_replacement(&format!("INSERT INTO partition_chunks {heavy}"));
+    fixture.sql.run("PRAGMA wal_checkpoint(TRUNCATE)");
     let size = || fs::metadata(&fixture.database).unwrap().len();
     let full = size();
     let measures = fixture.json(&["sweep"])["passes"][0]["measures"].take();

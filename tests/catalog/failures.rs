@@ -64,7 +64,7 @@ fn rows_that_a_trigger_spares_are_held_and_not_archived(backend: Backend) {
         _ => "CREATE FUNCTION spare() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
               CREATE TRIGGER spare BEFORE DELETE ON multi_splits FOR EACH ROW WHEN (OLD.split_key = 'k2') EXECUTE FUNCTION spare()",
     });
-    fixture.run(&["sweep"]).exits(0).says("deleted 9 rows").says("kept 1 row: trigger");
+    fixture.run(&["sweep"]).exits(0).says("deleted 9 rows").says("kept 1 row: vetoed");
     fixture.run(&["undo", "1"]).exits(0).says("put back 9 rows");
 }
 

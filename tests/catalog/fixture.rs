@@ -85,6 +85,14 @@ impl TestCatalog {
         self.set_clock(now);
     }
 
+    /// Changes rows of replaced versions as if that had happened before they were replaced.
+    pub fn write_before_replacement(&self, sql: &str) {
+        let now = self.now();
+        self.set_clock(now - 30 * HOUR);
+        self.sql.run(&format!("{sql}; UPDATE lakesweep_retired SET retired_at = retired_at"));
+        self.set_clock(now);
+    }
+
     /// Gives the datasets `d1` to `d{count}` a version. For a dataset that is new, that is its
     /// current version. For the others it is one that was replaced 30 hours ago.
     pub fn stock(&self, count: i64, version: i64, keys: i64) {

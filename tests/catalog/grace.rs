@@ -14,6 +14,8 @@ on_both!(
     a_plan_does_not_start_the_grace,
     a_version_written_again_after_its_sweep_waits_again,
     rewriting_unused_rows_starts_the_grace_again,
+    rewriting_a_replaced_version_that_no_sweep_has_seen_starts_its_grace_again,
+    a_replaced_version_that_is_rewritten_during_the_sweep_stays,
     many_small_unused_versions_take_few_records,
     expire_after_counts_from_the_replacement_in_any_other_unit,
     a_pinned_version_stays_and_does_not_delay_its_neighbours,
@@ -150,6 +152,42 @@ fn rewriting_unused_rows_starts_the_grace_again(backend: Backend) {
     fixture.run(&["sweep"]).exits(0).says("kept 20 rows: in grace").says("found changed");
     assert_eq!(fixture.sweep_at(NOW + 27 * HOUR - 1), 0);
     assert_eq!(fixture.sweep_at(NOW + 27 * HOUR), 20);
+}
+
+/// Ways to write to the orphan of [`TestCatalog::with_an_orphan`] again, each of which leaves it 10 rows.
+fn rewrites() -> [String; 2] {
+    let version = ago(90);
+    [
+        format!(
+            "UPDATE multi_splits SET payload = 'new' WHERE version = {version} AND split_key = 'k1'"
+        ),
+        format!(
+            "DELETE FROM partition_chunks WHERE version = {version} AND split_key = 'k1';
+             INSERT INTO partition_chunks VALUES ('d', {version}, 'k1', NULL)"
+        ),
+    ]
+}
+
+fn rewriting_a_replaced_version_that_no_sweep_has_seen_starts_its_grace_again(backend: Backend) {
+    for rewrite in rewrites() {
+        let fixture = TestCatalog::with_an_orphan(backend);
+        fixture.store_replaced("d", &[ago(80)], 1);
+        fixture.sql.run(&rewrite);
+        assert_eq!(fixture.run(&["--json", "plan"]).exits(0).count("deleted"), 2, "{rewrite}");
+        assert_eq!(fixture.sweep(), 2, "{rewrite}");
+        assert_eq!(fixture.sweep_at(NOW + 3 * HOUR - 1), 0, "{rewrite}");
+        assert_eq!(fixture.sweep_at(NOW + 3 * HOUR), 10, "{rewrite}");
+    }
+}
+
+fn a_replaced_version_that_is_rewritten_during_the_sweep_stays(backend: Backend) {
+    for rewrite in rewrites() {
+        let fixture = TestCatalog::with_an_orphan(backend);
+        fixture.sweep_with(|_, sql| sql.run(&rewrite));
+        assert_eq!(fixture.versions("d"), [ago(90), ago(50)], "{rewrite}");
+        assert_eq!(fixture.sweep(), 0, "{rewrite}");
+        assert_eq!(fixture.sweep_at(NOW + 3 * HOUR), 10, "{rewrite}");
+    }
 }
 
 fn many_small_unused_versions_take_few_records(backend: Backend) {

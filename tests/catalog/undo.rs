@@ -27,7 +27,9 @@ fn assert_barred(fixture: &TestCatalog, version: i64) {
 
 fn undo_brings_back_the_rows_and_lifts_their_bar(backend: Backend) {
     let fixture = TestCatalog::with_an_orphan(backend);
-    fixture.sql.run("UPDATE partition_chunks SET payload = 'bytes' WHERE split_key = 'k2'");
+    fixture.write_before_replacement(
+        "UPDATE partition_chunks SET payload = 'bytes' WHERE split_key = 'k2'",
+    );
     let before = fixture.contents();
     fixture.run(&["sweep"]).exits(0).says("rows in the archive: 10").says("`lakesweep undo 1 ");
     assert_barred(&fixture, ago(90));
@@ -97,7 +99,9 @@ fn a_bar_stays_if_an_earlier_piece_is_gone_for_good(backend: Backend) {
 
 fn undo_says_why_rows_no_longer_fit_and_loses_nothing(backend: Backend) {
     let fixture = TestCatalog::with_an_orphan(backend);
-    fixture.sql.run("ALTER TABLE multi_splits ADD note TEXT; UPDATE multi_splits SET note = '007'");
+    fixture.write_before_replacement(
+        "ALTER TABLE multi_splits ADD note TEXT; UPDATE multi_splits SET note = '007'",
+    );
     assert_eq!(fixture.sweep(), 10);
     for (change, problem) in [
         ("ALTER TABLE multi_splits DROP note", "multi_splits no longer has the column \"note\""),
@@ -156,7 +160,7 @@ fn the_archive_can_be_listed_and_exported(backend: Backend) {
     let fixture = TestCatalog::with_an_orphan(backend);
     fixture.run(&["archive"]).exits(0).says("holds no rows");
     let bytes = if backend == Backend::Sqlite { "x'00ff'" } else { r"'\x00ff'" };
-    fixture.sql.run(&format!("UPDATE partition_chunks SET payload = {bytes}"));
+    fixture.write_before_replacement(&format!("UPDATE partition_chunks SET payload = {bytes}"));
     fixture.sweep();
 
     fixture.run(&["archive"]).exits(0).says("2027-01-22T08:00:00Z");
@@ -194,7 +198,7 @@ fn large_rows_go_a_few_at_a_time(backend: Backend) {
         _ => "convert_to(repeat('x', 1048576), 'UTF8')",
     };
     let (version, keys) = (ago(90), numbers(30));
-    fixture.sql.run(&format!(
+    fixture.write_before_replacement(&format!(
         "INSERT INTO multi_splits SELECT 'd', {version}, 'large' || i, {megabyte} FROM {keys}"
     ));
     assert_eq!(fixture.sweep(), 40);

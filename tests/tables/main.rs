@@ -14,3 +14,4 @@ mod sqlite;
 mod suggest;
 #[path = "../support/mod.rs"]
 mod support;
+mod triggers;

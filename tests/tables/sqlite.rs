@@ -30,7 +30,11 @@ fn works_beside_an_application_that_runs_without_foreign_keys() {
          INSERT INTO runs VALUES (1, {OLD}), (2, {NOW}); INSERT INTO steps VALUES (1, 404), (404, 404);
          INSERT INTO jobs VALUES (1); INSERT INTO invoices VALUES (1)"
     );
-    let app = App::new(Backend::Sqlite, &schema, &thirty_days("runs", "with = 'steps'"));
+    let app = App::new(
+        Backend::Sqlite,
+        &schema,
+        &thirty_days("runs", "with = 'steps'\n[quarantine]\nderived_tables = 'jobs'"),
+    );
     assert_eq!((app.sweep(), app.count("invoices")), (2, 1));
     app.run(&["undo", "last"]).exits(0);
     assert_eq!(app.count("steps"), 2);

@@ -13,6 +13,7 @@ mod part;
 mod progress;
 mod removal;
 mod restore;
+mod side_effects;
 
 pub(crate) use batches::{ArchivedBatch, ArchivedRun, BatchFilter};
 pub(crate) use families::HeldKeys;

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::backend::{self, BatchWriter, TableLayout};
 use super::part::{BatchId, Link, RowSelection};
 use super::progress::WorkerProgress;
+use super::side_effects::TriggerWatch;
 use crate::catalog::db::{Db, Value, params};
 use crate::catalog::{Catalog, Error, Result, damaged};
 use crate::report::{Action, RunId};
@@ -34,11 +35,13 @@ pub(crate) struct RemovalSettings {
 
 /// What a batch records about the run that wrote it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ArchiveSettings {
+pub(crate) struct ArchiveSettings<'a> {
     pub run: RunId,
     pub run_started_at: Timestamp,
     /// `quarantine.keep`, if the config states it.
     pub keep: Option<Duration>,
+    /// `quarantine.derived_tables`.
+    pub derived_tables: &'a [String],
 }
 
 /// What a committed transaction cost.
@@ -48,15 +51,18 @@ pub(crate) struct TransactionCost {
     pub duration: Duration,
     /// The size of the archived values before compression.
     pub archived_bytes: u64,
+    /// Whether the application's writers may have had to wait for it.
+    pub may_delay_writers: bool,
 }
 
 /// A write transaction in which every deleted row is archived, unless the archive is turned off.
 pub(crate) struct Removal<'a> {
     db: &'a mut Db,
     settings: &'a RemovalSettings,
-    archive: Option<ArchiveSettings>,
+    archive: Option<ArchiveSettings<'a>>,
     layouts: HashMap<String, TableLayout>,
     batch: Option<BatchWriter>,
+    trigger_watch: Option<TriggerWatch>,
     label: Option<String>,
     max_raw_bytes: u64,
     rows_deleted: u64,
@@ -70,7 +76,7 @@ impl Catalog {
     /// Returns how long the transaction held its locks.
     pub(crate) fn remove_rows<T>(
         &mut self,
-        (settings, archive): (&RemovalSettings, Option<ArchiveSettings>),
+        (settings, archive): (&RemovalSettings, Option<ArchiveSettings<'_>>),
         progress: &WorkerProgress,
         work: impl FnOnce(&mut Removal<'_>) -> Result<T>,
         on_commit: impl FnOnce(T, u64),
@@ -82,6 +88,7 @@ impl Catalog {
                 archive,
                 layouts: HashMap::default(),
                 batch: None,
+                trigger_watch: None,
                 label: None,
                 max_raw_bytes: u64::MAX,
                 rows_deleted: 0,
@@ -89,12 +96,20 @@ impl Catalog {
                 actions: Vec::new(),
             };
             let value = work(&mut removal)?;
+            if let (Some(watch), Some(archive)) = (removal.trigger_watch.take(), archive) {
+                watch.finish(removal.db, archive.derived_tables)?;
+            }
             let archived_bytes = removal.close_batch()?;
             progress.record(removal.db, &removal.actions)?;
             on_commit(value, archived_bytes);
             Ok(())
         })?;
         Ok(duration)
+    }
+
+    /// Whether the database shows no sign of any other user. If that cannot be told, it has one.
+    pub(crate) fn is_only_user(&mut self) -> bool {
+        self.db.is_only_user().unwrap_or(false)
     }
 
     /// Whether several connections can delete or restore rows at the same time.
@@ -148,7 +163,16 @@ impl Removal<'_> {
         self.prepare(selections)?;
         let selections: Vec<_> = selections.iter().map(|&s| (s, &self.layouts[s.table])).collect();
         let backend = backend::for_database(self.db);
+        let has_trigger = selections.iter().any(|(_, layout)| layout.has_delete_trigger);
+        if has_trigger && self.archive.is_some() && self.trigger_watch.is_none() {
+            self.trigger_watch = Some(TriggerWatch::begin(self.db)?);
+        }
         let deleted = backend.delete(self.db, &selections, sets, self.batch.as_mut())?;
+        if let Some(watch) = &mut self.trigger_watch {
+            for ((_, layout), &rows) in selections.iter().zip(&deleted) {
+                watch.add_archived(&layout.counted_as, rows);
+            }
+        }
         self.rows_deleted += deleted.iter().sum::<u64>();
         Ok(deleted)
     }
@@ -209,7 +233,7 @@ impl Removal<'_> {
         Ok(())
     }
 
-    fn open_batch(&mut self, archive: ArchiveSettings) -> Result<BatchWriter> {
+    fn open_batch(&mut self, archive: ArchiveSettings<'_>) -> Result<BatchWriter> {
         let RemovalSettings { target, links, .. } = self.settings;
         let links = serde_json::to_string(links).expect("links hold only strings");
         let keep_ms = archive.keep.map(time::millis);

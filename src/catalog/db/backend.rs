@@ -24,8 +24,9 @@ pub(crate) enum TransactionKind {
     /// Reads one snapshot of the database.
     Read,
     Write,
-    /// One of the many write transactions of a long job. SQLite syncs these at its checkpoints
-    /// rather than one by one, so a power cut can undo the last few.
+    /// A write that SQLite syncs only with a later one, so that a power cut can undo it.
+    Unsynced,
+    /// One of the many write transactions of a long job. It is unsynced, and gets a large cache.
     Batch,
 }
 
@@ -120,6 +121,12 @@ pub(super) trait Backend: Send {
     /// take it. A server queues the writers that wait, so they need no pause.
     fn yield_to_writers(&mut self, _held: Duration) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether no other connection is open, or has written since this one's first batch. A server
+    /// cannot tell.
+    fn is_only_user(&mut self) -> Result<bool> {
+        Ok(false)
     }
 
     /// The size of the database, unless a server manages its space.

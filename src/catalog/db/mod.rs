@@ -267,6 +267,10 @@ impl Db {
         self.backend.yield_to_writers(held)
     }
 
+    pub(super) fn is_only_user(&mut self) -> Result<bool> {
+        self.backend.is_only_user()
+    }
+
     pub(super) fn space(&mut self) -> Result<Option<Space>> {
         self.backend.space()
     }

@@ -49,7 +49,10 @@ pub(super) struct Sqlite {
     /// For each statement, the index of the value that each of its parameters takes. SQLite numbers
     /// `$2` by where it first appears, not by its name, and looking up names is slow.
     value_indexes: HashMap<String, Vec<usize>>,
-    is_in_batch: bool,
+    /// Whether syncs are off for the open transaction alone.
+    is_unsynced: bool,
+    /// `PRAGMA data_version` at the first batch. It changes when another connection commits.
+    first_data_version: Option<u64>,
 }
 
 impl Sqlite {
@@ -69,7 +72,8 @@ impl Sqlite {
             file,
             run_lock,
             value_indexes: HashMap::new(),
-            is_in_batch: false,
+            is_unsynced: false,
+            first_data_version: None,
         })
     }
 
@@ -112,9 +116,9 @@ impl Sqlite {
         Ok(())
     }
 
-    /// Goes back to syncing each commit, after a [`TransactionKind::Batch`].
-    fn end_batch(&mut self) {
-        if std::mem::take(&mut self.is_in_batch) {
+    /// Goes back to syncing each commit, after an unsynced transaction.
+    fn resume_syncs(&mut self) {
+        if std::mem::take(&mut self.is_unsynced) {
             // The transaction is over, so a failure here must not be reported as its failure.
             let _ = self.script("PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 1000");
         }
@@ -149,8 +153,14 @@ impl Backend for Sqlite {
             self.file.follow_new_log()?;
             return self.script("BEGIN");
         }
-        if kind == TransactionKind::Batch {
-            self.is_in_batch = true;
+        if kind == TransactionKind::Batch && self.first_data_version.is_none() {
+            // 16 MiB holds all the pages of one transaction. Reading is faster with the usual small
+            // cache, so it is raised only now.
+            self.file.connection.pragma_update(None, "cache_size", -16384)?;
+            self.first_data_version = Some(self.pragma("data_version")?);
+        }
+        if kind != TransactionKind::Write {
+            self.is_unsynced = true;
             self.skip_syncs()?;
         }
         self.script("BEGIN IMMEDIATE")?;
@@ -160,7 +170,7 @@ impl Backend for Sqlite {
     fn commit(&mut self) -> Result<()> {
         self.file.before_unlock();
         self.script("COMMIT")?;
-        self.end_batch();
+        self.resume_syncs();
         Ok(())
     }
 
@@ -168,7 +178,7 @@ impl Backend for Sqlite {
         self.file.before_unlock();
         // This fails only if an error has already ended the transaction.
         let _ = self.script("ROLLBACK");
-        self.end_batch();
+        self.resume_syncs();
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
@@ -216,9 +226,6 @@ impl Backend for Sqlite {
     }
 
     fn skip_syncs(&mut self) -> Result<()> {
-        // 16 MiB holds all the pages of one transaction. Reading is faster with the usual small
-        // cache, so it is raised only here.
-        self.file.connection.pragma_update(None, "cache_size", -16384)?;
         // Only in WAL mode does a power cut undo unsynced commits whole, and damage nothing.
         if file::is_wal(&self.file.connection)? {
             self.script("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0")?;
@@ -242,6 +249,11 @@ impl Backend for Sqlite {
 
     fn yield_to_writers(&mut self, held: Duration) -> Result<()> {
         self.checkpointer.yield_to_writers(&self.file.connection, held)
+    }
+
+    fn is_only_user(&mut self) -> Result<bool> {
+        Ok(self.checkpointer.is_only_connection(&self.file.connection)?
+            && self.first_data_version == Some(self.pragma("data_version")?))
     }
 
     fn space(&mut self) -> Result<Option<Space>> {

@@ -7,7 +7,7 @@ use super::backend_of;
 use super::rule::{CompiledRule, Scope, Snapshot, UnwantedRow, shown_columns};
 use super::table::{ForeignKey, RowAddress, UserTable, all_of, spell_key};
 use crate::catalog::archive::{Removal, RowSelection};
-use crate::catalog::db::{Db, Value};
+use crate::catalog::db::Db;
 use crate::catalog::{Catalog, Result};
 use crate::report::Action;
 use crate::time::Timestamp;
@@ -135,23 +135,24 @@ impl<'a, 'r> RowAccess<'a, 'r> {
         rows: &[&RowAddress],
         ending: &str,
     ) -> Result<Vec<RowAddress>> {
-        let backend = self.backend;
-        let (address, is_listed) = (backend.address(table, "t"), backend.is_listed(table, "t", 1));
+        let (address, mut params) = (self.backend.address(table, "t"), Vec::new());
+        let is_listed = self.backend.select_rows(table, "t", rows, &mut params);
         let sql = format!("SELECT {address} FROM {} AS t WHERE {is_listed} {ending}", table.source);
-        self.db()
-            .rows(&sql, &[backend.address_list(table, rows)], |row| RowAddress::read(&row.0[0]))
+        self.db().rows(&sql, &params, |row| RowAddress::read(&row.0[0]))
     }
 
     /// The primary keys of these rows as text, or their addresses if the table has none.
     pub fn ids(&mut self, table: &UserTable, rows: &[&RowAddress]) -> Result<Vec<String>> {
+        let (backend, mut params) = (self.backend, Vec::new());
         if table.primary_key.is_empty() || rows.is_empty() {
-            return Ok(rows.iter().map(|address| format!("the row at {address}")).collect());
+            let name =
+                |address: &&RowAddress| format!("the row at {}", backend.show_address(address));
+            return Ok(rows.iter().map(name).collect());
         }
-        let backend = self.backend;
         let key = shown_columns(backend, &table.columns_named(&table.primary_key)?, "t");
-        let is_listed = backend.is_listed(table, "t", 1);
+        let is_listed = backend.select_rows(table, "t", rows, &mut params);
         let sql = format!("SELECT 0{key} FROM {} AS t WHERE {is_listed}", table.source);
-        self.db().rows(&sql, &[backend.address_list(table, rows)], |row| Ok(spell_key(&row.0[1..])))
+        self.db().rows(&sql, &params, |row| Ok(spell_key(&row.0[1..])))
     }
 
     /// The parent's source as `p`, and the condition that `c` points at `p`.
@@ -173,14 +174,14 @@ impl<'a, 'r> RowAccess<'a, 'r> {
         mut visit: impl FnMut(PointingRow) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let (backend, (parent, points)) = (self.backend, self.join_parts(link)?);
+        let mut params = vec![limit.into()];
         let sql = format!(
-            "SELECT {}, {} FROM {parent} JOIN {} AS c ON {points} WHERE {} LIMIT (SELECT CAST($2 AS BIGINT))",
+            "SELECT {}, {} FROM {parent} JOIN {} AS c ON {points} WHERE {} LIMIT (SELECT CAST($1 AS BIGINT))",
             backend.address(link.child, "c"),
             backend.address(link.parent, "p"),
             link.child.source,
-            backend.is_listed(link.parent, "p", 1)
+            backend.select_rows(link.parent, "p", parents, &mut params)
         );
-        let params = [backend.address_list(link.parent, parents), limit.into()];
         self.db().scan(&sql, &params, |row| {
             visit(PointingRow {
                 address: RowAddress::read(&row.0[0])?,
@@ -197,7 +198,8 @@ impl<'a, 'r> RowAccess<'a, 'r> {
     ) -> Result<Vec<RowAddress>> {
         let (backend, (parent, points)) = (self.backend, self.join_parts(link)?);
         let (address, child) = (backend.address(link.parent, "p"), &link.child.source);
-        let is_listed = backend.is_listed(link.parent, "p", 1);
+        let mut params = Vec::new();
+        let is_listed = backend.select_rows(link.parent, "p", parents, &mut params);
         // Without an index, a join reads the child once, and `EXISTS` may read it for each parent.
         let sql = match link.child.is_indexed_by(&link.key.child_columns) {
             true => format!(
@@ -208,8 +210,7 @@ impl<'a, 'r> RowAccess<'a, 'r> {
                 "SELECT DISTINCT {address} FROM {parent} JOIN {child} AS c ON {points} WHERE {is_listed}"
             ),
         };
-        let list = backend.address_list(link.parent, parents);
-        self.db().rows(&sql, &[list], |row| RowAddress::read(&row.0[0]))
+        self.db().rows(&sql, &params, |row| RowAddress::read(&row.0[0]))
     }
 
     /// Those of these rows that the rule does not want at this moment.
@@ -243,13 +244,10 @@ impl<'a, 'r> RowAccess<'a, 'r> {
         let Transaction::Remove(removal) = &mut self.transaction else {
             return Ok(nulling.rows.len() as u64);
         };
-        let condition = self.backend.is_listed(nulling.table, "t", 1);
+        let mut params = Vec::new();
+        let condition = self.backend.select_rows(nulling.table, "t", &nulling.rows, &mut params);
         let rows = RowSelection { table: &nulling.table.sql, using: None, condition: &condition };
-        removal.set_null(
-            rows,
-            nulling.columns,
-            &[self.backend.address_list(nulling.table, &nulling.rows)],
-        )
+        removal.set_null(rows, nulling.columns, &params)
     }
 
     /// Deletes and archives rows, whose children must come first. Returns how many went of each.
@@ -257,12 +255,10 @@ impl<'a, 'r> RowAccess<'a, 'r> {
         let Transaction::Remove(removal) = &mut self.transaction else {
             return Ok(deletions.iter().map(|deletion| deletion.rows.len() as u64).collect());
         };
-        let backend = self.backend;
-        let (conditions, lists): (Vec<String>, Vec<Value>) = (deletions.iter().zip(1..))
-            .map(|(Deletion { table, rows }, number)| {
-                (backend.is_listed(table, "t", number), backend.address_list(table, rows))
-            })
-            .unzip();
+        let mut params = Vec::new();
+        let conditions: Vec<_> = (deletions.iter())
+            .map(|Deletion { table, rows }| self.backend.select_rows(table, "t", rows, &mut params))
+            .collect();
         let selections = deletions.iter().zip(&conditions);
         let selections: Vec<_> = selections
             .map(|(deletion, condition)| RowSelection {
@@ -271,7 +267,7 @@ impl<'a, 'r> RowAccess<'a, 'r> {
                 condition,
             })
             .collect();
-        removal.delete(&selections, &lists)
+        removal.delete(&selections, &params)
     }
 
     /// Lists what this transaction did, for `runs RUN`.

@@ -27,6 +27,21 @@ pub(super) trait TableBackend: Sync {
     fn is_listed(&self, table: &UserTable, alias: &str, number: usize) -> String;
     /// The parameter for [`Self::is_listed`].
     fn address_list(&self, table: &UserTable, addresses: &[&RowAddress]) -> Value;
+    /// The fastest condition that the row called `alias` is one of these. It adds its parameters to
+    /// `params`.
+    fn select_rows(
+        &self,
+        table: &UserTable,
+        alias: &str,
+        addresses: &[&RowAddress],
+        params: &mut Vec<Value>,
+    ) -> String {
+        select_by_list(self, table, alias, addresses, params)
+    }
+    /// An address as the database itself shows it.
+    fn show_address(&self, address: &RowAddress) -> String {
+        address.to_string()
+    }
     /// A table of the rows in `$1`. It has these columns, and `lakesweep_place`, which counts from 0.
     fn values_table(&self, columns: &[&UserColumn]) -> String;
     /// The parameter for [`Self::values_table`], from values as the archive holds them.
@@ -75,6 +90,18 @@ pub(super) trait TableBackend: Sync {
     fn skip_locked(&self) -> Option<&'static str>;
     /// Whether a row keeps its address when it is updated.
     fn has_stable_addresses(&self) -> bool;
+}
+
+/// [`TableBackend::select_rows`] by a list of their addresses.
+pub(super) fn select_by_list(
+    backend: &(impl TableBackend + ?Sized),
+    table: &UserTable,
+    alias: &str,
+    addresses: &[&RowAddress],
+    params: &mut Vec<Value>,
+) -> String {
+    params.push(backend.address_list(table, addresses));
+    backend.is_listed(table, alias, params.len())
 }
 
 /// Another connection's transaction.

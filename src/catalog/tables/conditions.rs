@@ -100,10 +100,15 @@ impl ConditionsSql {
         let peers = format!("{} AS {PEER} {}", self.table.source, scope.hint());
         let cutoff = format!("CASE WHEN count(*) = {rows} THEN min(time) END");
         let cutoff_of = |group: &str| {
-            format!(
-                "(SELECT {cutoff} FROM (SELECT {value} AS time FROM {peers} \
-                 WHERE {group} AND {is_readable} ORDER BY {order} DESC LIMIT {rows}) AS newest)"
-            )
+            let newest_first = format!(
+                "SELECT {value} AS time FROM {peers} \
+                 WHERE {group} AND {is_readable} ORDER BY {order} DESC"
+            );
+            // Text with different offsets does not sort exactly as its times do.
+            match rows.checked_sub(1).filter(|_| value == order) {
+                Some(newer) => format!("({newest_first} LIMIT 1 OFFSET {newer})"),
+                None => format!("(SELECT {cutoff} FROM ({newest_first} LIMIT {rows}) AS newest)"),
+            }
         };
         if age.per.is_empty() {
             return format!("SELECT {} AS lakesweep_cutoff", cutoff_of("TRUE"));
@@ -181,7 +186,8 @@ impl RuleSql for ConditionsSql {
                 limits.push(format!("{} < lakesweep_cutoff", age.time.value));
                 // A batch of few groups is cheap to check again.
                 if !age.per.is_empty() && !matches!(scope, Scope::Listed) {
-                    order = format!("ORDER BY {}", join(per.clone(), ", "));
+                    order =
+                        format!("ORDER BY {}", join((0..age.per.len()).map(group_column), ", "));
                 }
                 conditions.extend(per.map(|column| format!("{column} IS NOT NULL")));
             }

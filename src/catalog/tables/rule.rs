@@ -290,7 +290,7 @@ impl CompiledRule {
         visit: &mut dyn FnMut(UnwantedRow) -> Result<()>,
     ) -> Result<()> {
         let sql = self.sql();
-        let found = db.each(&sql.select(scope), params, |row| visit(read_row(sql, row)?));
+        let found = db.each(&sql.select(scope), params, |row| visit(read_row(self, row)?));
         match &self.kind {
             RuleKind::Keep(_) => found.map_err(|error| blame("keep", error)),
             RuleKind::Conditions(conditions) if conditions.has_filter() => {
@@ -301,12 +301,13 @@ impl CompiledRule {
     }
 }
 
-fn read_row(sql: &dyn RuleSql, row: Row<'_>) -> Result<UnwantedRow> {
+fn read_row(rule: &CompiledRule, row: Row<'_>) -> Result<UnwantedRow> {
+    let sql = rule.sql();
     let (address, version, rest) = (RowAddress::read(&row.0[0])?, &row.0[4], &row.0[5..]);
     let hashed = sql.hashed_from().map(|first| [version].into_iter().chain(&rest[first..]));
     Ok(UnwantedRow {
         id: if sql.id_width() == 0 {
-            address.to_string()
+            rule.backend.show_address(&address)
         } else {
             spell_key(&rest[..sql.id_width()])
         },

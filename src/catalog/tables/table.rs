@@ -77,6 +77,7 @@ pub(super) enum Addressing {
 /// Finds one row again. It may later find no row or another one, so a rule is always checked again.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum RowAddress {
+    /// A rowid of SQLite, or a `ctid` of PostgreSQL.
     Number(i64),
     Text(Box<str>),
 }
@@ -166,6 +167,10 @@ impl UserColumn {
 }
 
 impl RowAddress {
+    pub(super) fn number(&self) -> Option<i64> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+
     pub(super) fn read(value: &Value) -> Result<Self> {
         match value {
             Value::Int(number) => Ok(Self::Number(*number)),

@@ -194,7 +194,7 @@ impl<'a> VersionSnapshot<'a> {
         let covered = first_pages
             .iter()
             .map(|(index, page)| DatasetVersions { id: ranges[*index].id, versions: page.covers });
-        let histories = self.histories(context, &covered.collect::<Vec<_>>())?;
+        let histories = self.histories_with_rewrites(context, &covered.collect::<Vec<_>>())?;
 
         for ((index, mut page), history) in first_pages.into_iter().zip(histories) {
             let DatasetVersions { id, versions } = ranges[index];
@@ -202,7 +202,8 @@ impl<'a> VersionSnapshot<'a> {
             while let [_, Some(rest)] = versions.without(page.covers) {
                 page = self.first_pages(&[DatasetVersions { id, versions: rest }])?.remove(0);
                 let covered = DatasetVersions { id, versions: page.covers };
-                visit(index, page.counts.as_deref(), &self.histories(context, &[covered])?[0]);
+                let history = self.histories_with_rewrites(context, &[covered])?.remove(0);
+                visit(index, page.counts.as_deref(), &history);
             }
         }
         Ok(())
@@ -243,6 +244,31 @@ impl<'a> VersionSnapshot<'a> {
             *counts = counts.chunk_by(|a, b| a.0 == b.0).map(sum).collect();
         }
         Ok(pages)
+    }
+
+    fn histories_with_rewrites(
+        &mut self,
+        context: &RetentionContext<'_>,
+        ranges: &[DatasetVersions<'_>],
+    ) -> Result<Vec<DatasetHistory>> {
+        let histories = self.histories(context, ranges)?.into_iter().zip(self.rewritten(ranges)?);
+        Ok(histories.map(|(history, rewritten)| DatasetHistory { rewritten, ..history }).collect())
+    }
+
+    /// For each range, the versions that have been written again since they were replaced, sorted.
+    /// It can read every row of the replaced versions.
+    pub fn rewritten(&mut self, ranges: &[DatasetVersions<'_>]) -> Result<Vec<Vec<Version>>> {
+        let mut rewritten = vec![Vec::new(); ranges.len()];
+        if let [Some(chunks), Some(splits)] = TABLES.map(|table| self.backend.is_rewritten(table)) {
+            let sql = format!(
+                "SELECT version FROM lakesweep_retired AS t WHERE {IN_RANGE} \
+                 AND ({chunks} OR {splits}) ORDER BY version"
+            );
+            self.backend.query_ranges(self.db, &sql, ranges, &mut |index, row| {
+                row.get(0).map(|version| rewritten[index].push(version))
+            })?;
+        }
+        Ok(rewritten)
     }
 
     /// What triggers and leases have recorded about each range.

@@ -34,7 +34,7 @@ impl Reason for NotDeleted {
     fn code(&self) -> &'static str {
         match self {
             Self::CameIntoUse(_) | Self::RowsChanged => "changed",
-            Self::Vetoed => "trigger",
+            Self::Vetoed => "vetoed",
             Self::AlreadyGone => "gone",
             Self::NoRows => "no_rows",
             Self::Failed(_) => "error",

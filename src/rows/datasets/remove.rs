@@ -162,6 +162,7 @@ impl DatasetWorker<'_> {
                 place: &self.queue.place,
                 groups: &self.pending[..count],
                 max_rows: self.sizer.rows(),
+                time_limit: self.sizer.target(),
                 lock_wait: Duration::from_millis(lock_wait),
             };
             result = worker.transaction(|removal| {

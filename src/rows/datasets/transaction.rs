@@ -14,8 +14,6 @@ use crate::retention::{
 /// A transaction deletes in this many steps, and reads the clock after each, in case its rows
 /// are slower to delete than those of the last one.
 const STEPS: u64 = 2;
-/// After this long, a transaction takes no further step.
-const TIME_LIMIT: Duration = Duration::from_millis(30);
 
 /// A group of versions that is waiting to be deleted.
 #[derive(Clone)]
@@ -74,6 +72,8 @@ pub(super) struct VersionTransaction<'a> {
     pub groups: &'a [PendingGroup<'a>],
     /// A single group with more rows than this goes in pieces.
     pub max_rows: u64,
+    /// After this long, it takes no further step.
+    pub time_limit: Duration,
     /// How long to wait for a writer's lock on a dataset.
     pub lock_wait: Duration,
 }
@@ -116,20 +116,27 @@ impl VersionTransaction<'_> {
         evidence: &[VersionEvidence<'_>],
     ) -> catalog::Result<Vec<Option<NotDeleted>>> {
         let mut objections = Vec::new();
-        let (mut to_compare, mut ranges) = (Vec::new(), Vec::new());
+        let (mut with_fingerprint, mut without_fingerprint) = (Vec::new(), Vec::new());
         for (pending @ PendingGroup { group, .. }, evidence) in self.groups.iter().zip(evidence) {
             let verdict = evidence.objection(group.versions, group.unused_since());
             // Reading all of a very large version would hold the locks for too long.
             let is_small = group.rows <= self.max_rows.max(MAX_GROUP_ROWS);
-            if verdict.is_none() && group.unused.is_some() && pending.cursor.is_none() && is_small {
-                to_compare.push(objections.len());
-                ranges.push(pending.range());
+            if verdict.is_none() && pending.cursor.is_none() && is_small {
+                match group.unused {
+                    Some(_) => with_fingerprint.push(objections.len()),
+                    None => without_fingerprint.push(objections.len()),
+                }
             }
             objections.push(verdict.map(NotDeleted::CameIntoUse));
         }
-        for (index, is_unchanged) in
-            to_compare.into_iter().zip(tables.read().are_unchanged(&ranges)?)
-        {
+        let ranges = |indexes: &[usize]| -> Vec<_> {
+            indexes.iter().map(|&index| self.groups[index].range()).collect()
+        };
+        let mut are_unchanged = tables.read().are_unchanged(&ranges(&with_fingerprint))?;
+        let rewritten = tables.read().rewritten(&ranges(&without_fingerprint))?;
+        are_unchanged.extend(rewritten.iter().map(Vec::is_empty));
+        let compared = with_fingerprint.into_iter().chain(without_fingerprint);
+        for (index, is_unchanged) in compared.zip(are_unchanged) {
             objections[index] = (!is_unchanged).then_some(NotDeleted::RowsChanged);
         }
         Ok(objections)
@@ -154,7 +161,7 @@ impl VersionTransaction<'_> {
                 several => results.extend(delete_several(tables, several)?),
             }
             let is_unfinished = matches!(results[results.len() - 1].rest, GroupRest::NextPiece(_));
-            if is_unfinished || start.elapsed() > TIME_LIMIT {
+            if is_unfinished || start.elapsed() > self.time_limit {
                 break;
             }
         }

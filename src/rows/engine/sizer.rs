@@ -6,6 +6,9 @@ use crate::catalog::archive::TransactionCost;
 
 /// How long a transaction should keep other writers waiting.
 const TARGET_DURATION: Duration = Duration::from_millis(25);
+/// How long it should take if no writer is in sight. Every commit writes each index page that it has
+/// touched, so fewer commits save much work. A writer that does come waits this long only once.
+const TARGET_DURATION_ALONE: Duration = Duration::from_millis(75);
 /// How much a transaction should archive. Undo holds that much in memory, several times over.
 const TARGET_BYTES: u64 = 3 << 20;
 /// The first transaction is small, because nothing is known yet about the size of a row.
@@ -19,17 +22,23 @@ const MAX_GROWTH: u64 = 4;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TransactionSizer {
     rows: u64,
+    target: Duration,
     /// What a transaction costs however few rows it has, as for a slow query or a slow commit.
     fixed_cost: Duration,
 }
 
 impl TransactionSizer {
     pub fn new() -> Self {
-        Self { rows: FIRST_ROWS, fixed_cost: Duration::ZERO }
+        Self { rows: FIRST_ROWS, target: TARGET_DURATION, fixed_cost: Duration::ZERO }
     }
 
     pub fn rows(&self) -> u64 {
         self.rows
+    }
+
+    /// How long the next transaction should take.
+    pub fn target(&self) -> Duration {
+        self.target
     }
 
     /// Makes the next transaction much smaller, after one that was too large to commit.
@@ -39,13 +48,14 @@ impl TransactionSizer {
 
     /// Learns from a transaction of so many rows.
     pub fn observe(&mut self, rows: u64, cost: TransactionCost) {
+        self.target = if cost.may_delay_writers { TARGET_DURATION } else { TARGET_DURATION_ALONE };
         self.fixed_cost = match rows <= FEW_ROWS {
             true => cost.duration,
             false => self.fixed_cost.min(cost.duration),
         };
         // If the fixed cost alone exceeds the target, spend as long again on rows. Otherwise
         // transactions would shrink to nothing, and the sweep would never end.
-        let time_for_rows = TARGET_DURATION.saturating_sub(self.fixed_cost).max(self.fixed_cost);
+        let time_for_rows = self.target.saturating_sub(self.fixed_cost).max(self.fixed_cost);
         let speedup = time_for_rows.div_duration_f64(cost.duration - self.fixed_cost);
         let rows_in_time = ((rows as f64 * speedup) as u64).max(FEW_ROWS);
         let rows_in_bytes = rows.saturating_mul(TARGET_BYTES).checked_div(cost.archived_bytes);
@@ -58,6 +68,10 @@ impl TransactionSizer {
 mod tests {
     use super::*;
 
+    fn taking(duration: Duration) -> TransactionCost {
+        TransactionCost { duration, archived_bytes: 0, may_delay_writers: true }
+    }
+
     /// The cost of a transaction once the size has settled.
     fn settled(
         mut sizer: TransactionSizer,
@@ -69,7 +83,7 @@ mod tests {
         for _ in 0..30 {
             let rows = sizer.rows();
             let duration = Duration::from_secs_f64((fixed_ms + ms_per_row * rows as f64) / 1000.0);
-            cost = TransactionCost { duration, archived_bytes: rows * bytes_per_row };
+            cost = TransactionCost { archived_bytes: rows * bytes_per_row, ..taking(duration) };
             sizer.observe(rows, cost);
         }
         cost
@@ -87,9 +101,19 @@ mod tests {
     }
 
     #[test]
+    fn transactions_are_longer_until_a_writer_shows_up() {
+        let mut sizer = TransactionSizer { rows: 1000, ..TransactionSizer::new() };
+        sizer
+            .observe(1000, TransactionCost { may_delay_writers: false, ..taking(TARGET_DURATION) });
+        assert_eq!(sizer.rows(), 3000);
+        sizer.observe(3000, taking(TARGET_DURATION_ALONE));
+        assert_eq!(sizer.rows(), 1000);
+    }
+
+    #[test]
     fn one_stall_is_soon_forgotten() {
         let mut sizer = TransactionSizer::new();
-        sizer.observe(1, TransactionCost { duration: Duration::from_secs(3), archived_bytes: 0 });
+        sizer.observe(1, taking(Duration::from_secs(3)));
         assert_eq!(settled_ms(sizer, 0.1, 0.001), 25.0);
     }
 

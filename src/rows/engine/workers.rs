@@ -28,7 +28,7 @@ pub(crate) struct Worker<'a, 'p> {
 struct SharedByWorkers<'a> {
     control: Control<'a>,
     settings: &'a RemovalSettings,
-    archive: Option<ArchiveSettings>,
+    archive: Option<ArchiveSettings<'a>>,
     pass: Mutex<&'a mut Pass>,
     /// The error of the first worker that failed. It ends the others too.
     failure: Mutex<Option<Halt>>,
@@ -45,7 +45,12 @@ pub(crate) fn with_workers(
 ) -> Result<(), Halt> {
     let id = run.id().expect("a plan removes nothing");
     let quarantine = &run.config.quarantine;
-    let archive = ArchiveSettings { run: id, run_started_at: run.now(), keep: quarantine.keep };
+    let archive = ArchiveSettings {
+        run: id,
+        run_started_at: run.now(),
+        keep: quarantine.keep,
+        derived_tables: &quarantine.derived_tables,
+    };
     let shared = SharedByWorkers {
         control: run.control,
         settings,
@@ -125,6 +130,7 @@ impl Worker<'_, '_> {
 
         let mut committed = sent.expect("the transaction got as far as its commit");
         committed.cost.duration = duration;
+        committed.cost.may_delay_writers = !self.catalog.is_only_user();
         self.progress.confirm_commit();
         self.report(|pass| {
             if committed.cost.archived_bytes > 0 {

@@ -84,7 +84,8 @@ impl Runner for Run<'_> {
     ) -> Result<(T, TransactionCost)> {
         let start = Instant::now();
         let value = self.with_retry(|catalog| catalog.read_rows(&mut work))?;
-        Ok((value, TransactionCost { duration: start.elapsed(), archived_bytes: 0 }))
+        let duration = start.elapsed();
+        Ok((value, TransactionCost { duration, archived_bytes: 0, may_delay_writers: true }))
     }
 
     fn with_catalog<T>(&mut self, work: impl FnMut(&mut Catalog) -> Result<T>) -> Result<T> {

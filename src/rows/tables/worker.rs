@@ -287,7 +287,10 @@ impl<R: Runner> BatchWorker<'_, '_, R> {
             }
             let error = match attempt {
                 Ok((Attempt::TooLarge, _)) => return Ok(Tried::TooLarge),
-                Ok((Attempt::Done(removed), cost)) => {
+                Ok((Attempt::Done(removed), mut cost)) => {
+                    // Locks on the rows that go are in nobody's way.
+                    cost.may_delay_writers &=
+                        removed.excluded_writers || scope.mode != ScopeMode::Sweep;
                     let is_smallest = roots.len() == 1 && removed.rows_read <= SMALL_FAMILY_ROWS;
                     let is_piece = matches!(portion, Portion::Piece { .. });
                     let rows = if is_smallest && !is_piece {

@@ -3,6 +3,8 @@
 mod postgres;
 mod sqlite;
 
+use std::collections::BTreeMap;
+
 use super::part::{ArchivedColumn, ArchivedRows, BatchId, RowSelection};
 use crate::catalog::db::{Db, Dialect, Value};
 use crate::catalog::{Error, Result};
@@ -25,7 +27,14 @@ pub(super) struct TableLayout {
     pub key: Vec<ArchivedColumn>,
     /// The names of the columns for which an `INSERT` must give a value.
     pub required: Vec<String>,
+    /// Whether a trigger of the user's may fire when one of its rows is deleted.
+    pub has_delete_trigger: bool,
+    /// The name under which [`ArchiveBackend::count_deletes`] counts its rows.
+    pub counted_as: String,
 }
+
+/// How many rows have been deleted from each of the user's tables, by its unquoted name.
+pub(super) type DeleteCounts = BTreeMap<String, u64>;
 
 impl TableLayout {
     pub fn column(&self, name: &str) -> Option<&ArchivedColumn> {
@@ -99,6 +108,10 @@ pub(super) trait ArchiveBackend: Sync {
         sets: &[&[Value]],
         batch: Option<&mut BatchWriter>,
     ) -> Result<Vec<u64>>;
+
+    /// This connection's deletes, by whatever statement or trigger. Only the difference between two
+    /// calls in one transaction means anything.
+    fn count_deletes(&self, db: &mut Db) -> Result<DeleteCounts>;
 
     /// Sets `columns` to NULL, and archives their values if there is a `batch`.
     fn set_null(

@@ -1,8 +1,8 @@
 //! The archive on PostgreSQL. The statement that deletes rows also encodes and stores them.
 
 use super::{
-    ArchiveBackend, BatchWriter, RowsToRestore, StoredPart, TableLayout, comma_separated,
-    no_such_table, null_assignments, quote, skipped_by_trigger,
+    ArchiveBackend, BatchWriter, DeleteCounts, RowsToRestore, StoredPart, TableLayout,
+    comma_separated, no_such_table, null_assignments, quote, skipped_by_trigger,
 };
 use crate::catalog::archive::format;
 use crate::catalog::archive::part::{
@@ -21,11 +21,23 @@ const COLUMNS: &str = "SELECT a.attname::text, format_type(a.atttypid, a.atttypm
         a.attnotnull AND NOT a.atthasdef AND a.attidentity = '', \
         EXISTS (SELECT FROM pg_index i \
                 WHERE i.indrelid = c.oid AND i.indisprimary AND a.attnum = ANY (i.indkey)), \
-        c.relkind = 'p' \
+        c.relkind = 'p', \
+        EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgtype & 8 <> 0 AND tgrelid = ANY ( \
+                c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)))), \
+        translate(coalesce(pg_partition_root(c.oid), c.oid::regclass)::text, '\"', '') \
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid \
     WHERE c.oid = to_regclass($1::text) \
         AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = '' \
     ORDER BY a.attnum";
+
+/// The statistics that the server keeps for autovacuum. A partition counts toward its topmost table.
+const DELETE_COUNTS: &str = "SELECT \
+        translate(coalesce(pg_partition_root(oid), oid::regclass)::text, '\"', ''), \
+        sum(pg_stat_get_xact_tuples_deleted(oid))::bigint \
+    FROM pg_class WHERE pg_stat_get_xact_tuples_deleted(oid) > 0 AND relkind = 'r' \
+        AND relpersistence <> 't' AND relnamespace <> 'pg_catalog'::regnamespace \
+        AND relname NOT LIKE 'lakesweep\\_%' \
+    GROUP BY 1";
 
 pub(super) struct PostgresArchive;
 
@@ -54,6 +66,7 @@ impl ArchiveBackend for PostgresArchive {
             // ONLY spares tables that inherit, but would also hide a partitioned table's rows.
             let only = if is_partitioned { "" } else { "ONLY " };
             layout.target = format!("{only}{}", tables[index]);
+            (layout.has_delete_trigger, layout.counted_as) = (row.get(5)?, row.get(6)?);
             if is_required {
                 layout.required.push(column.name.clone());
             }
@@ -98,6 +111,16 @@ impl ArchiveBackend for PostgresArchive {
             deleted.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
         }
         Ok(deleted)
+    }
+
+    fn count_deletes(&self, db: &mut Db) -> Result<DeleteCounts> {
+        if db.scalar("SELECT current_setting('track_counts')::bool", &[])? != Some(true) {
+            let problem = "cannot tell what the table's triggers delete; turn `track_counts` on";
+            return Err(Error::Mismatch(problem.into()));
+        }
+        // Deferred triggers would otherwise fire unseen, at the commit.
+        db.script("SET CONSTRAINTS ALL IMMEDIATE")?;
+        Ok(db.rows(DELETE_COUNTS, &[], |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect())
     }
 
     fn set_null(

@@ -6,8 +6,8 @@ use snap::read::FrameDecoder;
 use snap::write::FrameEncoder;
 
 use super::{
-    ArchiveBackend, BatchWriter, RowsToRestore, StoredPart, TableLayout, comma_separated,
-    no_such_table, null_assignments, quote, skipped_by_trigger,
+    ArchiveBackend, BatchWriter, DeleteCounts, RowsToRestore, StoredPart, TableLayout,
+    comma_separated, no_such_table, null_assignments, quote, skipped_by_trigger,
 };
 use crate::catalog::archive::format;
 use crate::catalog::archive::part::{
@@ -56,11 +56,38 @@ impl ArchiveBackend for SqliteArchive {
                 nulled: 0,
                 satisfied_keys: satisfied_keys(db, selection, sets, &tables)?,
             };
-            let part = read_and_delete(db, selection, &header, &delete, sets, batch.room())?;
+            // RETURNING buffers every row first, so it is used only where a trigger could spare some.
+            let part = if layout.has_delete_trigger {
+                let sql = format!("{delete} RETURNING {}", column_names(&header));
+                PartEncoder::of_query(db, &sql, sets, batch.room())?
+            } else {
+                read_and_delete(db, selection, &header, &delete, sets, batch.room())?
+            };
             deleted.push(part.row_count);
             part.store(db, table, &header, batch)?;
         }
         Ok(deleted)
+    }
+
+    /// Temporary triggers do the counting, so the database itself does not change. Virtual tables,
+    /// such as full-text indexes, cannot have one.
+    fn count_deletes(&self, db: &mut Db) -> Result<DeleteCounts> {
+        db.script("CREATE TEMP TABLE IF NOT EXISTS lakesweep_deletes (name TEXT UNIQUE, count)")?;
+        let uncounted = "SELECT lower(name) FROM pragma_table_list \
+                         WHERE schema = 'main' AND type = 'table' AND name NOT GLOB 'sqlite_*' \
+                         AND name NOT GLOB 'lakesweep_*' \
+                         AND lower(name) NOT IN (SELECT name FROM lakesweep_deletes)";
+        for table in db.rows(uncounted, &[], |row| row.get::<String>(0))? {
+            let add = "INSERT INTO lakesweep_deletes VALUES ($1, 0) RETURNING rowid";
+            let number: i64 = db.scalar(add, &params![&table])?.unwrap_or_default();
+            db.script(&format!(
+                "CREATE TEMP TRIGGER lakesweep_count_{number} AFTER DELETE ON main.{} BEGIN \
+                 UPDATE lakesweep_deletes SET count = count + 1 WHERE rowid = {number}; END",
+                quote(&table)
+            ))?;
+        }
+        let counts = "SELECT name, count FROM lakesweep_deletes";
+        Ok(db.rows(counts, &[], |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect())
     }
 
     fn set_null(
@@ -218,13 +245,6 @@ fn read_and_delete(
     sets: &[&[Value]],
     max_bytes: u64,
 ) -> Result<PartEncoder> {
-    // RETURNING buffers every row first, so it is used only where a trigger could spare some.
-    let triggers =
-        "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = $1 COLLATE NOCASE";
-    if db.scalar::<i64>(triggers, &params![unquote(selection.table)])?.is_some() {
-        let sql = format!("{delete} RETURNING {}", column_names(header));
-        return PartEncoder::of_query(db, &sql, sets, max_bytes);
-    }
     let part = PartEncoder::of_query(db, &select(selection, header), sets, max_bytes)?;
     let deleted: u64 = db.execute_many(delete, sets)?.iter().sum();
     if deleted != part.row_count {
@@ -252,7 +272,14 @@ fn unquote(table: &str) -> String {
 
 fn layout(db: &mut Db, table: &str) -> Result<TableLayout> {
     let name = params![unquote(table)];
-    let mut layout = TableLayout { target: table.into(), ..Default::default() };
+    let triggers = "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' \
+                    AND tbl_name = $1 COLLATE NOCASE AND sql LIKE '%delete%'";
+    let mut layout = TableLayout {
+        target: table.into(),
+        has_delete_trigger: db.scalar::<i64>(triggers, &name)?.is_some(),
+        counted_as: unquote(table).to_ascii_lowercase(),
+        ..Default::default()
+    };
     let mut names_in_use = Vec::new();
     let sql = "SELECT name, type, \"notnull\" AND dflt_value IS NULL, pk > 0, hidden = 0 \
                FROM pragma_table_xinfo($1) ORDER BY cid";

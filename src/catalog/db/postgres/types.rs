@@ -95,6 +95,8 @@ impl ResultType {
             Type::INT4 => Value::Int(i32::from_sql(kind, raw)?.into()),
             Type::INT8 => Value::Int(i64::from_sql(kind, raw)?),
             Type::OID => Value::Int(u32::from_sql(kind, raw)?.into()),
+            // A row's block and its place there, as one number of 48 bits.
+            Type::TID => Value::Int(raw.iter().fold(0, |tid, &byte| tid << 8 | i64::from(byte))),
             Type::UUID => Uuid::from_slice(raw)?.to_string().into(),
             Type::BYTEA => raw.into(),
             _ if <&str as FromSql>::accepts(kind) => str::from_utf8(raw)?.into(),

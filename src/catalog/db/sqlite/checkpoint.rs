@@ -80,7 +80,7 @@ impl WalCheckpointer {
     }
 
     /// Only WAL mode can tell: there, every connection holds a lock on the file until it closes.
-    fn is_only_connection(&self, connection: &Connection) -> Result<bool> {
+    pub fn is_only_connection(&self, connection: &Connection) -> Result<bool> {
         let is_unlocked = |file| {
             let other_lock = fcntl_getlk(file, &Flock::from(FlockType::WriteLock));
             matches!(other_lock, Ok(None))

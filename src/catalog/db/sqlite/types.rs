@@ -8,17 +8,23 @@ use crate::catalog::error::{Cause, Error};
 
 /// Overwrites `value`, which holds the same column of the previous row.
 pub(super) fn read_into(value: &mut Value, column: ValueRef<'_>) {
+    let previous = std::mem::replace(value, Value::Null);
+    let in_previous_buffer = |bytes: &[u8]| {
+        let mut buffer = match previous {
+            Value::Text(text) => text.into_bytes(),
+            Value::Blob(buffer) => buffer,
+            _ => Vec::new(),
+        };
+        bytes.clone_into(&mut buffer);
+        buffer
+    };
     *value = match column {
-        // Rows of one dataset follow each other, so most keys need no new string.
-        ValueRef::Text(bytes) if matches!(value, Value::Text(same) if same.as_bytes() == bytes) => {
-            return;
-        }
-        ValueRef::Text(bytes) => String::from_utf8(bytes.into())
+        ValueRef::Text(bytes) => String::from_utf8(in_previous_buffer(bytes))
             .map_or_else(|error| Value::Garbled(error.into_bytes()), Value::Text),
         ValueRef::Null => Value::Null,
         ValueRef::Integer(n) => Value::Int(n),
         ValueRef::Real(x) => Value::Real(x.to_bits()),
-        ValueRef::Blob(bytes) => Value::Blob(bytes.into()),
+        ValueRef::Blob(bytes) => Value::Blob(in_previous_buffer(bytes)),
     };
 }
 

@@ -2,6 +2,7 @@
 
 mod keep;
 mod schema;
+mod tid;
 mod time;
 
 use std::fmt::Write;
@@ -51,7 +52,7 @@ impl TableBackend for PostgresTables {
 
     fn address(&self, table: &UserTable, alias: &str) -> String {
         match table.addressing {
-            Addressing::SystemColumn(_) => format!("{alias}.ctid::text"),
+            Addressing::SystemColumn(_) => format!("{alias}.ctid"),
             Addressing::Partition => format!("({alias}.tableoid::text || {alias}.ctid::text)"),
             Addressing::PrimaryKey => {
                 let parts = table.primary_key.iter().map(|c| format!("{alias}.{}::text", quote(c)));
@@ -60,13 +61,13 @@ impl TableBackend for PostgresTables {
         }
     }
 
-    /// The planner cannot see into `ARRAY(...)`, takes the list for a short one, and so fetches
+    /// The planner cannot see into a subquery, takes the list for a short one, and so fetches
     /// each row by its address however long the list is.
     fn is_listed(&self, table: &UserTable, alias: &str, number: usize) -> String {
         let list = format!("${number}::text");
         match table.addressing {
             Addressing::SystemColumn(_) => {
-                format!("{alias}.ctid = ANY (ARRAY(SELECT unnest({list}::tid[])))")
+                format!("{alias}.ctid = ANY ((SELECT ${number}::tid[])::tid[])")
             }
             Addressing::Partition => format!(
                 "{alias}.ctid = ANY (ARRAY(SELECT substr(a, strpos(a, '('))::tid \
@@ -89,6 +90,10 @@ impl TableBackend for PostgresTables {
     }
 
     fn address_list(&self, table: &UserTable, addresses: &[&RowAddress]) -> Value {
+        if let Addressing::SystemColumn(_) = table.addressing {
+            let tids: Vec<_> = addresses.iter().filter_map(|address| address.number()).collect();
+            return Value::Blob(tid::binary_array(&tids));
+        }
         let is_json = table.addressing == Addressing::PrimaryKey;
         let (open, quote, close) = if is_json { ("[", "", "]") } else { ("{", "\"", "}") };
         let mut list = String::from(open);
@@ -98,6 +103,10 @@ impl TableBackend for PostgresTables {
                 .expect("writing to a string cannot fail");
         }
         Value::Text(list + close)
+    }
+
+    fn show_address(&self, address: &RowAddress) -> String {
+        address.number().map_or_else(|| address.to_string(), tid::show)
     }
 
     fn values_table(&self, columns: &[&UserColumn]) -> String {

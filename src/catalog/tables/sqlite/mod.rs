@@ -1,12 +1,14 @@
 //! Own tables on SQLite. A write transaction excludes all other writers, so nothing is locked.
 
 mod keep;
+mod rowid_range;
 mod schema;
 
 use std::fmt::Write;
 
 use super::backend::{
     KeepMatching, KeepQuery, OpenWriter, TableBackend, TimeSql, YEAR_2000, YEAR_3000,
+    select_by_list,
 };
 use super::table::{
     Addressing, ColumnKind, ForeignKey, RowAddress, UserColumn, UserTable, hex, join, json_rows,
@@ -15,6 +17,7 @@ use super::table::{
 use crate::catalog::Result;
 use crate::catalog::db::{Db, Value};
 use crate::time::Timestamp;
+use rowid_range::RowidRange;
 
 const DAY_MS: i64 = 86_400_000;
 
@@ -74,6 +77,19 @@ impl TableBackend for SqliteTables {
             write!(list, "{separator}{address}").expect("writing to a string cannot fail");
         }
         Value::Text(list + "]")
+    }
+
+    fn select_rows(
+        &self,
+        table: &UserTable,
+        alias: &str,
+        addresses: &[&RowAddress],
+        params: &mut Vec<Value>,
+    ) -> String {
+        match RowidRange::around(addresses) {
+            Some(range) => range.condition(&self.address(table, alias), params),
+            None => select_by_list(self, table, alias, addresses, params),
+        }
     }
 
     fn values_table(&self, columns: &[&UserColumn]) -> String {

@@ -104,6 +104,15 @@ impl VersionsBackend for PostgresVersions {
         Ok(fingerprints)
     }
 
+    /// A trigger would slow every insert. A row so old that its transaction id has wrapped around
+    /// can look newer, which only gives it one more grace.
+    fn is_rewritten(&self, table: &str) -> Option<String> {
+        Some(format!(
+            "EXISTS (SELECT FROM {table} AS stored WHERE stored.dataset_id = t.dataset_id \
+             AND stored.version = t.version AND age(stored.xmin) < age(t.xmin))"
+        ))
+    }
+
     fn has_triggers(&self, db: &mut Db) -> Result<bool> {
         let sql = "SELECT count(*) = 2 FROM pg_trigger WHERE tgrelid = to_regclass('datasets') \
                    AND tgname IN ('lakesweep_on_change', 'lakesweep_on_commit') \

@@ -100,6 +100,10 @@ impl VersionsBackend for SqliteVersions {
         Ok(fingerprints)
     }
 
+    fn is_rewritten(&self, _: &str) -> Option<String> {
+        None
+    }
+
     fn has_triggers(&self, db: &mut Db) -> Result<bool> {
         // Renaming a table rewrites the triggers that mention it, so their text is compared too.
         let sql =
