@@ -52,10 +52,15 @@ impl TargetTrend {
         run: RunId,
         started_at: Timestamp,
         summary: &TargetSummary,
-        in_quarantine: Amount,
+        mut in_quarantine: Amount,
     ) {
-        // A run that failed may not have looked, so it does not show that a wait has ended.
-        let unless_ended = |since: Option<_>| since.filter(|_| summary.status == Status::Failed);
+        // A run that failed may not have looked, so it does not show that a wait has ended, or that
+        // the quarantine is empty.
+        let has_failed = summary.status == Status::Failed;
+        if has_failed && in_quarantine.count + summary.purged.count == 0 {
+            in_quarantine = self.points.last().map(|last| last.in_quarantine).unwrap_or_default();
+        }
+        let unless_ended = |since: Option<_>| since.filter(|_| has_failed);
         self.held_back_since = match summary.held_back.is_empty() {
             true => unless_ended(self.held_back_since),
             false => self.held_back_since.or(Some(started_at)),
@@ -107,6 +112,14 @@ mod tests {
         assert_eq!(since(&[without_job(), healthy()]), [None; 2]);
         assert_eq!(since(&[without_job(), healthy(), without_job()]), [Some(3); 2]);
         assert_eq!(since(&vec![without_job(); 100]), [Some(1); 2]);
+    }
+
+    #[test]
+    fn a_failure_to_look_does_not_empty_the_quarantine() {
+        let full = TargetSummary { in_quarantine: Amount::file(5), ..healthy() };
+        let failed = TargetSummary { status: Status::Failed, ..healthy() };
+        let points = after_sweeps(&[full, failed, healthy()]).points;
+        assert_eq!(Vec::from_iter(points.iter().map(|point| point.in_quarantine.bytes)), [5, 5, 0]);
     }
 
     #[test]
