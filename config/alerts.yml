@@ -49,7 +49,7 @@ groups:
         expr: min by (job) (lakesweep_interrupted_runs) > 3
         labels: { severity: warning }
         annotations:
-          summary: Sweeps keep being cut short
+          summary: Sweeps keep being interrupted
 
       - alert: LakesweepRunFailed
         expr: max by (job, target) (lakesweep_last_run_status{status="failed"}) == 1
@@ -62,7 +62,7 @@ groups:
         expr: max by (job, target) (lakesweep_last_run_status{status="refused"}) == 1
         labels: { severity: warning }
         annotations:
-          summary: "A guard has held back a deletion in {{ $labels.target }}"
+          summary: "A guard has refused a deletion in {{ $labels.target }}"
 
       # These two read times that the catalog stores, so a restart does not begin the wait again.
       - alert: LakesweepHeldBack

@@ -15,7 +15,9 @@ pub(crate) enum Error {
     #[error("cannot use the credentials in [cluster]: {0}")]
     Credentials(#[source] Arc<CredentialsError>),
     /// Every member failed or timed out.
-    #[error("cannot use etcd ({0}); check that it runs and has a quorum, and check [cluster]")]
+    #[error(
+        "cannot use etcd ({0}); check that etcd is running and has a quorum, and that [cluster] is correct"
+    )]
     Unreachable(Arc<MemberFailures>),
     #[error(
         "etcd is out of space (its NOSPACE alarm is raised), so no replica can join the election; \

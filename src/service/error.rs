@@ -13,13 +13,13 @@ pub(crate) enum Error {
     Catalog(#[from] catalog::Error),
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
-    #[error("cannot listen on {listen}: {source}; change `http.listen`, or give --port")]
+    #[error("cannot listen on {listen}: {source}; change `http.listen`, or use --port")]
     Listen { listen: Listen, source: io::Error },
     #[error("cannot start: {0}")]
     Start(#[from] io::Error),
-    #[error("the database now holds a different catalog; start the service again")]
+    #[error("the catalog has been replaced by a different one; restart the service to use it")]
     CatalogReplaced,
     /// The named task or thread has panicked.
-    #[error("{0} ended unexpectedly, which is a bug; the log has the cause")]
+    #[error("{0} has crashed; this is a bug in lakesweep, and the log shows its cause")]
     Crashed(&'static str),
 }

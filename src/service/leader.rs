@@ -24,16 +24,16 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// not begun.
 const TAKEOVER_DELAY: Duration = Duration::from_secs(10);
 
-/// Why a term ends. The message completes "no longer leading: ".
+/// Why a term ends. The message completes "no longer the leader, because ".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 enum TermEnd {
-    #[strum(to_string = "etcd no longer confirms it")]
+    #[strum(to_string = "its etcd lease has expired or could not be renewed")]
     LeaseLost,
-    #[strum(to_string = "another replica has raised the epoch")]
+    #[strum(to_string = "another replica has taken over")]
     Fenced,
-    #[strum(to_string = "its time is up, and another replica waits")]
+    #[strum(to_string = "it has led for `release_ownership_after`, and a standby is ready")]
     TimeLimit,
-    #[strum(to_string = "it cannot reach the catalog, and another replica waits")]
+    #[strum(to_string = "it cannot reach the catalog, and a standby is ready")]
     CatalogUnreachable,
 }
 
@@ -129,8 +129,10 @@ async fn try_to_lead(
     let epoch = match raise_epoch(replica).await? {
         Ok(epoch) => epoch,
         Err(error) => {
-            replica
-                .set_problem(ProblemSource::Leadership, format!("cannot begin to lead: {error}"));
+            replica.set_problem(
+                ProblemSource::Leadership,
+                format!("cannot become the leader: {error}"),
+            );
             return Ok(LeadOutcome::CatalogFailed);
         }
     };
@@ -144,7 +146,7 @@ async fn try_to_lead(
 
 /// The outer error ends the service. After the inner one, the replica tries again.
 async fn raise_epoch(replica: &Replica) -> Result<catalog::Result<Epoch>, Error> {
-    const ACTIVITY: &str = "raising the epoch";
+    const ACTIVITY: &str = "recording the new leader in the catalog";
     let (config, name) = (replica.config(), replica.name.clone());
     // This never beats, so the watchdog notices if the call hangs.
     let _heartbeat = replica.heartbeats.register(ACTIVITY);
@@ -157,7 +159,7 @@ async fn run_term(replica: &Arc<Replica>, term: Term) -> Result<TermEnd, Error> 
     *lock(&replica.term) = Arc::downgrade(&term);
     replica.clear_problem(ProblemSource::Leadership);
     replica.counters.terms.inc();
-    tracing::info!(epoch, "leading, in epoch {epoch}");
+    tracing::info!(epoch, "this replica is now the leader");
 
     let mut reloads = replica.config.subscribe();
     let mut tasks = WorkerThreads::start(replica, Some(&term));
@@ -182,7 +184,7 @@ async fn run_term(replica: &Arc<Replica>, term: Term) -> Result<TermEnd, Error> 
             },
         }
     };
-    tracing::info!(epoch, "no longer leading: {end}");
+    tracing::info!(epoch, "this replica is no longer the leader, because {end}");
     drop((tasks, term));
     replica.clear_problem(ProblemSource::Sweep);
     replica.wait_for_worker_threads(STOP_TIMEOUT).await;
@@ -218,8 +220,8 @@ fn has_standby(replica: &Replica) -> bool {
 async fn wait_until_other_service_is_gone(replica: &Replica) {
     replica.set_problem(
         ProblemSource::Leadership,
-        "another `lakesweep serve` has taken this catalog over; stop one of them, or give both the \
-         same [cluster]",
+        "another `lakesweep serve` has taken this catalog over; stop one of the two services, or give \
+         both the same [cluster] section",
     );
     let mut last_on_schedule = Instant::now();
     while last_on_schedule.elapsed() < TAKEOVER_DELAY {

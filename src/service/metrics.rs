@@ -93,7 +93,11 @@ impl ProcessCounters {
             items.get_or_create(labels).inc_by(amount.count);
             item_bytes.get_or_create(labels).inc_by(amount.bytes);
         }
-        registry.register("terms", "Times that this replica began to lead", self.terms.clone());
+        registry.register(
+            "terms",
+            "How many times this replica became the leader",
+            self.terms.clone(),
+        );
         registry.register("runs", "Runs that this replica made", self.runs.clone());
         registry.register("items", "Rows and files that its runs acted on", items);
         registry.register("item_bytes", "The size of those files", item_bytes);
@@ -175,7 +179,7 @@ fn register_targets(registry: &mut Registry, overview: &CatalogOverview) {
         ("last_run_status", "1 for how the target's last sweep ended", gauges(last_statuses)),
         (
             "last_run_items",
-            "Rows and files that the target's last sweep acted on or held back",
+            "Rows and files that the target's last sweep acted on or kept",
             per_total(RunKind::Sweep, |total| total.amount.count),
         ),
         (
@@ -185,7 +189,7 @@ fn register_targets(registry: &mut Registry, overview: &CatalogOverview) {
         ),
         (
             "planned_items",
-            "Rows and files that the target's last plan would act on or hold back",
+            "Rows and files that the target's last plan would act on or keep",
             per_total(RunKind::Plan, |total| total.amount.count),
         ),
         (
@@ -217,7 +221,7 @@ fn register_backlog(registry: &mut Registry, targets: &[TargetStatus]) {
     for (name, help, family) in [
         (
             "needs_attention",
-            "1 if something in the target will not come right by itself",
+            "1 if something in the target needs a person",
             per_target(|target| Some(one_if(target.needs_attention()))),
         ),
         (
@@ -267,7 +271,7 @@ fn register_catalog(registry: &mut Registry, status: &ServiceStatus) {
 
     let ended_runs = overview.runs.iter().filter(|run| run.status != Status::Running);
     let interrupted = ended_runs.take_while(|run| run.status == Status::Interrupted).count();
-    gauge("interrupted_runs", "How many of the newest runs were cut short", interrupted as f64);
+    gauge("interrupted_runs", "How many of the newest runs were interrupted", interrupted as f64);
     if let Some(last) = &overview.last_report {
         let seconds = last.duration_ms as f64 / 1000.0;
         gauge("last_run_duration_seconds", "How long the last complete run took", seconds);

@@ -101,7 +101,7 @@ async fn run(config: Arc<Config>, kind: RunKind, load_config: ConfigLoader) -> R
         never = watchdog::report_to_systemd(&replica) => match never {},
     };
 
-    tracing::info!("stopping");
+    tracing::info!("stopping the service");
     systemd::notify(&[NotifyState::Stopping, NotifyState::Status("Stopping")]);
     drop(stop_server);
     // A second signal cuts the shutdown short.

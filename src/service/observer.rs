@@ -39,7 +39,7 @@ impl CatalogObserver {
             let _ = first_sender.send(read_catalog(&mut catalog, &config, kind, None)?);
             Ok(match replica_receiver.recv() {
                 Ok(replica) => observe_catalog(&replica, catalog, &refresh_requests),
-                Err(_) => Error::Crashed("the start"),
+                Err(_) => Error::Crashed("starting the service"),
             })
         };
         let thread = spawn_blocking(|| observe().unwrap_or_else(Error::from));
@@ -131,8 +131,8 @@ fn report_clock_jump(
     match jumps.latest().filter(|jump| now.since(jump.to) < CLOCK_JUMP_SHOWN_FOR) {
         Some(jump) => {
             let message = format!(
-                "the catalog's clock jumped forward by {}, to {}; that time does not count towards \
-                 any grace or quarantine; check that the clock is right now",
+                "the catalog's clock jumped forward by {}, to {}; the skipped time does not count \
+                 towards any grace period or quarantine; check that the clock is now correct",
                 brief(jump.length()),
                 jump.to
             );

@@ -43,7 +43,7 @@ pub(super) fn render(status: &ServiceStatus) -> Markup {
                     p.problem role="alert" { (Plain(&problem.message)) }
                 }
                 @for (path, error) in &overview.leases.stuck_files {
-                    p.problem { "Stuck: " (Plain(path)) ": " (Plain(error)) }
+                    p.problem { "Cannot recover the leased file " (Plain(path)) ": " (Plain(error)) }
                 }
                 dl { @for (label, fact) in status.facts() { dt { (label) } dd { (Plain(&fact)) } } }
                 (targets::totals(overview))

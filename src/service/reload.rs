@@ -24,7 +24,7 @@ pub(crate) type ConfigLoader = Arc<dyn Fn() -> Result<Config, LoadError> + Send 
 enum ReloadError {
     #[error(transparent)]
     Load(#[from] LoadError),
-    #[error("a change of {0} takes a restart")]
+    #[error("changing {0} needs a restart of the service")]
     NeedsRestart(&'static str),
     #[error(transparent)]
     Sweep(#[from] sweep::Error),
@@ -46,7 +46,8 @@ pub(super) async fn on_hangup(
         match reload(replica.clone(), load_config.clone()).await {
             Ok(()) => replica.clear_problem(ProblemSource::Reload),
             Err(error) => {
-                let message = format!("the old config stays in use: {error}");
+                let message =
+                    format!("cannot reload the config, so the old one stays in use: {error}");
                 replica.set_problem(ProblemSource::Reload, message);
             }
         }
@@ -72,7 +73,7 @@ fn apply(replica: &Replica, new: Config) -> Result<(), ReloadError> {
     if let (Some(election), Some(cluster)) = (&replica.election, &new.cluster) {
         election.reconnect(cluster)?;
     }
-    tracing::info!("reloaded the config, and now {}", describe_work(replica.kind, &new.schedule));
+    tracing::info!("reloaded the config; now {}", describe_work(replica.kind, &new.schedule));
     replica.config.send_replace(new.into());
     replica.request_refresh();
     Ok(())

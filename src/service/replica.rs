@@ -130,7 +130,7 @@ impl Replica {
     pub fn clear_problem(&self, source: ProblemSource) {
         let previous = lock(&self.problems).remove(&source);
         if let Some(message) = previous {
-            tracing::info!(?source, "resolved: {}", Plain(&message));
+            tracing::info!(?source, "this problem is over: {}", Plain(&message));
         }
     }
 
@@ -138,7 +138,9 @@ impl Replica {
     pub fn stall_message(&self) -> Option<String> {
         let activity = self.heartbeats.stalled(self.stall_limit)?;
         let limit = brief(self.stall_limit);
-        Some(format!("{activity} has made no progress for {limit}; look for a hung mount or query"))
+        Some(format!(
+            "{activity} has made no progress for {limit}; check for a mount or a query that hangs"
+        ))
     }
 
     pub fn status(&self) -> ServiceStatus {
@@ -183,10 +185,14 @@ impl Replica {
             problems.insert(ProblemSource::Watchdog, message);
         }
         if catalog_read_at.elapsed() > CATALOG_TIMEOUT {
-            problems.entry(ProblemSource::Catalog).or_insert("the catalog does not answer".into());
+            problems
+                .entry(ProblemSource::Catalog)
+                .or_insert("the catalog's database is not responding".into());
         }
         if election.is_some_and(|election| election.replicas().is_empty()) {
-            problems.entry(ProblemSource::Etcd).or_insert("waiting for an answer from etcd".into());
+            problems
+                .entry(ProblemSource::Etcd)
+                .or_insert("etcd has not answered yet, so the leader is unknown".into());
         }
         problems.into_iter().map(|(source, message)| ServiceProblem { source, message }).collect()
     }

@@ -153,7 +153,10 @@ impl ServiceStatus {
         });
         facts.push(("Last success", last_success));
         let (holders, files, stuck) = (leases.holders, leases.files, leases.stuck);
-        facts.push(("Leases", format!("holders {holders}, files {files}, stuck {stuck}")));
+        facts.push((
+            "Leases",
+            format!("holders: {holders}, leased files: {files}, stuck files: {stuck}"),
+        ));
         facts
     }
 
@@ -186,7 +189,7 @@ impl ServiceStatus {
             (Some(Role::PlanOnly), None, _) => {
                 format!("Plan only; next plan {}", schedule.local(schedule.next_run))
             }
-            (_, _, Some(leader)) => format!("Standby; {leader} leads"),
+            (_, _, Some(leader)) => format!("Standby; the leader is {leader}"),
             (_, _, None) => "Standby".into(),
         };
         if let Some(problem) = problems.first() {
@@ -202,8 +205,8 @@ impl ServiceStatus {
                 format!("{leader}, for {} (epoch {})", span(since, self.overview.as_of), self.epoch)
             }
             (Some(leader), ..) => leader.clone(),
-            (None, Some(last), _) => format!("none found; the last was {last}"),
-            (None, None, _) => "none; `lakesweep serve` has not led this catalog yet".into(),
+            (None, Some(last), _) => format!("none is known; the last leader was {last}"),
+            (None, None, _) => "none; no service has swept this catalog yet".into(),
         }
     }
 
@@ -211,7 +214,8 @@ impl ServiceStatus {
         let mut text =
             String::from("this replica reports what a sweep would do, and removes nothing");
         if let Some(leader) = &self.overview.leadership.leader {
-            text += &format!("; {leader} has led this catalog, and sweeps it if it still runs");
+            text +=
+                &format!("; if the service {leader} is still running, it does sweep this catalog");
         }
         text
     }

@@ -115,7 +115,7 @@ fn bidirectional_controls_are_escaped_in_the_terminal_the_log_and_the_page() {
 fn status_asks_the_local_replica_then_etcd_and_works_with_neither() {
     let (lake, mut etcd) = (Lake::new(Backend::Sqlite), Etcd::start(1));
     lake.configure(&format!("[http]\nlisten = '127.0.0.1:0'\n{}", etcd.section()));
-    lake.run(&["status"]).exits(0).says("has not led this catalog yet").says("due now");
+    lake.run(&["status"]).exits(0).says("no service has swept this catalog yet").says("due now");
     let replicas = cluster(&lake, &etcd, 2, LONG_LEASE);
     let leader = leader_among(&replicas);
     let (leader, standby) = (&replicas[leader], &replicas[1 - leader]);

@@ -74,7 +74,7 @@ fn the_epoch_stops_a_leader_that_still_believes_in_its_lease(backend: Backend) {
 
     etcd.revoke(&old);
     let assert_unchanged = wait_for_takeover(&lake, &garbage);
-    eventually("it knows", || old.process.log().contains("another replica has raised the epoch"));
+    eventually("it knows", || old.process.log().contains("another replica has taken over"));
     old.keeps_true(|| assert!(!old.leads()));
     assert_unchanged();
     assert_eq!(old.status()["epoch"], 2, "it has fenced its successor");

@@ -17,7 +17,7 @@ fn a_reload_takes_a_good_config_and_leaves_the_old_one_running_after_a_bad_one()
     for (settings, cause) in [
         ("[schedule]\nevry = '1s'", "the nearest valid key is `every`"),
         ("[retention]\ngrace = '0s'", "sweep --force"),
-        ("[cluster]\netcd = '127.0.0.1:1'", "takes a restart"),
+        ("[cluster]\netcd = '127.0.0.1:1'", "needs a restart"),
     ] {
         replica.reload(settings);
         replica.wait_for_problem(cause);
@@ -49,7 +49,7 @@ fn status_asks_the_replica_when_the_config_cannot_be_used() {
     replica.wait_for_problem("evry");
     lake.configure("evry = 1");
     let status = |more: &[&str]| lake.run(&[&["status", "--port", replica.port()], more].concat());
-    status(&[]).exits(2).says("error: ").says("every 2h").says("the old config stays in use");
+    status(&[]).exits(2).says("error: ").says("every 2h").says("the old one stays in use");
     assert_eq!(status(&["--json"]).json()["replica"], *replica.name);
 }
 

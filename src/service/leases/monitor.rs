@@ -69,7 +69,10 @@ fn repeat_at_check_interval(
             Err(_) if was_failing => {}
             Err(error) => {
                 let error = error.to_string();
-                tracing::warn!("no lease expires until the catalog answers: {}", Plain(&error));
+                tracing::warn!(
+                    "cannot check the leases, so none will expire for now: {}",
+                    Plain(&error)
+                );
             }
         }
         was_failing = result.is_err();
