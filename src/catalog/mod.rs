@@ -27,7 +27,7 @@ pub(crate) use facts::FactKind;
 pub use fence::{Epoch, Leadership};
 pub use history::{Due, RunRecord};
 pub(crate) use history::{MAX_ACTIONS_OF_A_RUN, RunKind};
-pub(crate) use targets::{ConfigUse, TargetRecord};
+pub(crate) use targets::{ConfigUse, TargetHistory, TargetRecord};
 
 use crate::config::{CatalogConfig, Database};
 use crate::report::RunId;

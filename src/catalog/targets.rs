@@ -40,6 +40,11 @@ impl TargetHistory {
     pub fn last_sweep(&self, target: &str) -> Option<&TargetRecord> {
         self.0.get(target).or_else(|| self.0.get(ALL_TARGETS))
     }
+
+    /// The names of the targets that `run` or a later run has swept.
+    pub fn swept_since(&self, run: RunId) -> impl Iterator<Item = &String> {
+        self.0.iter().filter(move |(_, record)| record.run >= run).map(|(name, _)| name)
+    }
 }
 
 /// What a catalog records about having been swept under a config file.

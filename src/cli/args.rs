@@ -62,6 +62,8 @@ pub(super) enum Command {
     },
     /// Print an entry for one of your own tables to start from, and the indexes that it needs
     Suggest(super::suggest::SuggestArgs),
+    /// Find the folders that Flink jobs write to, from their checkpoints, and print a config for them
+    Discover(super::discover::DiscoverArgs),
     /// Sweep once: expired leases, the catalog, Flink output and old quarantine
     Sweep {
         #[command(flatten)]

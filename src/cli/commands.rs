@@ -11,14 +11,28 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use super::args::{Cli, SweepArgs, TargetFlags, WhichRun};
-
+use super::render::Detail;
 use super::{Failure, Global, exit_code, render, terminal, undo};
 use crate::catalog::Catalog;
-use crate::report::{Check, Report, Status};
+use crate::report::{Check, Report, Status, TargetSummary};
 use crate::storage::Address;
 use crate::sweep::{self, Control, Options};
 
 type Exit = Result<ExitCode, Failure>;
+
+/// A report as `--json` prints it.
+#[derive(serde::Serialize)]
+struct SummarisedReport<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    targets: Vec<TargetSummary>,
+}
+
+impl<'a> SummarisedReport<'a> {
+    fn new(report: &'a Report) -> Self {
+        Self { report, targets: report.summaries() }
+    }
+}
 
 pub(super) fn init(global: &Global) -> Exit {
     let config = global.config()?;
@@ -61,8 +75,9 @@ fn run_and_report(
     });
     drop(bar);
     let report = report?;
-    global.print(&report, || {
-        render::report(&report, global.verbose) + &undo::hint(global, &args.targets, &report)
+    global.print(&SummarisedReport::new(&report), || {
+        render::report(&report, Detail::new(global, &args.targets.only))
+            + &undo::hint(global, &args.targets, &report)
     })?;
     Ok(exit_code(report.status))
 }
@@ -88,11 +103,15 @@ pub(super) fn one_run(global: &Global, WhichRun(run): WhichRun) -> Exit {
         report: Report,
         actions: Actions,
     }
-    let document = Document { run: &record, report: &report, actions: &actions };
+    let document = Document {
+        run: &record,
+        report: report.as_ref().map(SummarisedReport::new),
+        actions: &actions,
+    };
     global.print(&document, || {
         let hint =
             report.as_ref().map(|report| undo::hint(global, &TargetFlags::default(), report));
-        render::one_run(&record, report.as_ref(), &actions, global.verbose)
+        render::one_run(&record, report.as_ref(), &actions, Detail::new(global, &[]))
             + &hint.unwrap_or_default()
     })?;
     Ok(ExitCode::SUCCESS)
@@ -136,7 +155,7 @@ pub(super) fn check(global: &Global, targets: &TargetFlags) -> Exit {
     let (config, selection) = (&settings.config, settings.selection()?);
     let mut checks = vec![Check::passed("config", "valid")];
     checks.extend(selection.check());
-    if settings.only.is_empty() {
+    if settings.only.is_empty() && settings.described.is_none() {
         checks.extend(crate::service::check(config));
     }
     let ok = checks.iter().all(|check| check.ok);

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
 
 use super::args::SweepArgs;
+use super::render::Detail;
 use super::{Failure, Global, exit_code, render};
 use crate::catalog::Catalog;
 use crate::report::Plain;
@@ -42,7 +43,11 @@ pub(super) fn run(global: &Global, args: &SweepArgs) -> Result<ExitCode, Failure
             Err(Failure::failed(format!("cannot write the output: {error}")))
         }
         _ => {
-            let _ = write!(io::stderr(), "{}", render::report(&report, global.verbose));
+            let _ = write!(
+                io::stderr(),
+                "{}",
+                render::report(&report, Detail::new(global, &settings.only))
+            );
             Ok(exit_code(report.status))
         }
     }

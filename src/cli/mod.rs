@@ -3,6 +3,7 @@
 mod archive;
 mod args;
 mod commands;
+mod discover;
 mod hold;
 mod lease;
 mod list;
@@ -35,6 +36,7 @@ pub fn main() -> ExitCode {
         Command::Init => commands::init(&global),
         Command::Plan { args, list: false } => commands::plan(&global, &args),
         Command::Plan { args, list: true } => list::run(&global, &args),
+        Command::Discover(args) => discover::run(&global, args),
         Command::Suggest(args) => suggest::run(&global, &args),
         Command::Sweep { dry_run: true, .. } => Err(Failure::usage(
             "there is no --dry-run; `lakesweep plan` shows what a sweep would do, and writes nothing",

@@ -1,6 +1,7 @@
 //! Reports as people read them.
 
 mod jobs;
+mod summary;
 
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use bytesize::ByteSize;
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use indicatif::HumanCount;
 
+use super::Global;
 use crate::catalog::RunRecord;
 use crate::report::{
     Action, Amount, Check, Finding, Outcome, Pass, PassKind, Plain, Report, RunId, Status,
@@ -17,6 +19,8 @@ use crate::time::brief;
 /// Examples for each reason, and lines of `runs RUN`, without `--verbose`.
 const FEW_EXAMPLES: usize = 3;
 const FEW_ACTIONS: usize = 100;
+/// With more targets than this, a report lists their items only when asked to.
+const FEW_TARGETS: usize = 3;
 /// The figures that are shown without `--verbose`.
 const HEADLINE_MEASURES: [&str; 6] = [
     "archived_rows",
@@ -45,9 +49,35 @@ pub(super) fn table<const N: usize>(
     table.trim_fmt() + "\n"
 }
 
-pub(super) fn report(report: &Report, verbose: bool) -> String {
-    let plan = report.run.is_none();
-    let mut text = passes(&report.passes, plan, verbose);
+/// How much of a report is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    /// Each target's items are listed only if there are few targets.
+    Usual,
+    /// They are always listed, because the targets were asked for with `--only`.
+    Selected,
+    /// They are listed with more examples and figures.
+    Verbose,
+}
+
+impl Detail {
+    pub fn new(global: &Global, only: &[String]) -> Self {
+        match (global.verbose, only) {
+            (true, _) => Self::Verbose,
+            (false, []) => Self::Usual,
+            (false, _) => Self::Selected,
+        }
+    }
+}
+
+pub(super) fn report(report: &Report, detail: Detail) -> String {
+    let (plan, targets) = (report.run.is_none(), report.summaries());
+    let mut text =
+        if targets.len() > 1 { summary::overview(&targets, plan) } else { String::new() };
+    text += &match detail == Detail::Usual && targets.len() > FEW_TARGETS {
+        true => summary::problems(&targets) + &summary::way_to_details(report),
+        false => passes(&report.passes, plan, detail == Detail::Verbose),
+    };
     if let Some(why) = &report.interruption {
         text += &format!("Ended early: {}\n", Plain(why));
     }
@@ -229,8 +259,9 @@ pub(super) fn one_run(
     record: &RunRecord,
     stored: Option<&Report>,
     actions: &[Action],
-    verbose: bool,
+    detail: Detail,
 ) -> String {
+    let verbose = detail == Detail::Verbose;
     let mut text = runs(std::slice::from_ref(record)) + "\n";
     let (listed, mut actions) = (actions.len() as u64, actions.to_vec());
     // The history has a line for each piece of a large item.
@@ -250,7 +281,7 @@ pub(super) fn one_run(
         let (kept, all) = (HumanCount(listed), HumanCount(record.actions));
         text += &format!("The history keeps {kept} of this run's {all} actions.\n\n");
     }
-    text + &stored.map(|stored| report(stored, verbose)).unwrap_or_default()
+    text + &stored.map(|stored| report(stored, detail)).unwrap_or_default()
 }
 
 pub(super) fn verdicts(verdicts: &[Action]) -> String {

@@ -7,7 +7,7 @@ use super::Failure;
 use super::args::{Global, TargetFlags};
 
 use crate::config::{Config, Database};
-use crate::sweep::{self, Selection};
+use crate::sweep::Selection;
 
 const USUAL_FILES: [&str; 2] = ["lakesweep.toml", "/etc/lakesweep/lakesweep.toml"];
 
@@ -15,11 +15,16 @@ const USUAL_FILES: [&str; 2] = ["lakesweep.toml", "/etc/lakesweep/lakesweep.toml
 pub(super) struct Settings {
     pub config: Config,
     pub only: Vec<String>,
+    /// The name of the target that the flags describe, if they describe one.
+    pub described: Option<String>,
 }
 
 impl Settings {
     pub fn selection(&self) -> Result<Selection<'_>, Failure> {
-        Ok(Selection::only(&self.config, &self.only)?)
+        Ok(match &self.described {
+            Some(name) => Selection::described(&self.config, name).narrow(&self.only)?,
+            None => Selection::only(&self.config, &self.only)?,
+        })
     }
 }
 
@@ -47,15 +52,18 @@ impl Global {
     /// Flags that describe a target add it to the config, and select it alone.
     pub(super) fn settings(&self, flags: &TargetFlags) -> Result<Settings, Failure> {
         if flags.folder().is_none() {
-            return Ok(Settings { config: self.config()?, only: flags.only.clone() });
+            return Ok(Settings {
+                config: self.config()?,
+                only: flags.only.clone(),
+                described: None,
+            });
         }
         let mut config = self.named_config()?;
         let here = env::current_dir().map_err(Failure::failed)?;
         let output = flags.pipeline().map(|pipeline| config.add_pipeline(pipeline, &here));
         let root = flags.checkpoint_root().map(|root| config.add_checkpoints(root, &here));
-        let described = Vec::from_iter(output.or(root).transpose().map_err(Failure::usage)?);
-        sweep::matching_names(&described, &flags.only)?;
-        Ok(Settings { config, only: described })
+        let described = output.or(root).transpose().map_err(Failure::usage)?;
+        Ok(Settings { config, only: flags.only.clone(), described })
     }
 
     fn load(&self, file: Option<&Path>) -> Result<Config, Failure> {

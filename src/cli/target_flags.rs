@@ -8,7 +8,7 @@ use clap::builder::{StringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 
 use crate::config::checkpoints::CheckpointRoot;
-use crate::config::flink::{DEFAULT_MIN_AGE, Pipeline, RestEndpoint};
+use crate::config::flink::{DEFAULT_MIN_AGE, EntryOrigin, Pipeline, RestEndpoint};
 use crate::config::value::parse_duration;
 use crate::storage::Address;
 
@@ -20,7 +20,7 @@ pub(super) struct TargetFlags {
     /// Only the targets with this name, which may be a glob; repeat it for several
     #[arg(long, value_name = "NAME")]
     pub only: Vec<String>,
-    /// Only this output folder of a Flink sink; no config file is read unless --config names one
+    /// Only this output folder of a Flink sink, or those that a glob matches; no config file is read unless --config names one
     #[arg(long, value_name = "DIR", requires = "evidence", value_parser = AddressParser)]
     pub flink_output: Option<Address>,
     /// Only this folder of Flink's checkpoints; no config file is read unless --config names one
@@ -73,6 +73,8 @@ impl TargetFlags {
             state: self.flink_state.clone(),
             min_age: self.min_age.unwrap_or(DEFAULT_MIN_AGE),
             stopped: self.stopped,
+            origin: EntryOrigin::Written,
+            waits_for_glob: None,
             retired: self.retired.clone(),
             rest: self.flink_rest.iter().cloned().map(RestEndpoint::at).collect(),
         })
@@ -82,7 +84,7 @@ impl TargetFlags {
 /// Parses an address. Unlike clap's own parser, it does not repeat a bad one, which may hold a
 /// password.
 #[derive(Clone)]
-struct AddressParser;
+pub(super) struct AddressParser;
 
 impl TypedValueParser for AddressParser {
     type Value = Address;
@@ -94,9 +96,9 @@ impl TypedValueParser for AddressParser {
         value: &OsStr,
     ) -> Result<Address, clap::Error> {
         let text = StringValueParser::new().parse_ref(command, flag, value)?;
-        let flag = flag.and_then(clap::Arg::get_long).unwrap_or_default();
-        text.parse().map_err(|why| {
-            clap::Error::raw(ErrorKind::ValueValidation, format!("--{flag}: {why}\n"))
-        })
+        let flag = flag.and_then(clap::Arg::get_long).map(|name| format!("--{name}: "));
+        let flag = flag.unwrap_or_default();
+        text.parse()
+            .map_err(|why| clap::Error::raw(ErrorKind::ValueValidation, format!("{flag}{why}\n")))
     }
 }

@@ -11,7 +11,7 @@ use crate::config::{Config, Database};
 use crate::files::UndoFiles;
 use crate::report::{Outcome, Plain, Report, RunId, Status, shell_flag};
 use crate::run::RunKey;
-use crate::storage::Address;
+use crate::storage::{Address, FolderGlob};
 use crate::sweep::{self, Selection, UndoFailure, UndoRequest, Undone};
 
 pub(super) fn run(global: &Global, args: UndoArgs) -> Result<ExitCode, Failure> {
@@ -24,7 +24,7 @@ pub(super) fn run(global: &Global, args: UndoArgs) -> Result<ExitCode, Failure> 
         Some(mut folder) => {
             folder.make_absolute(&std::env::current_dir().map_err(Failure::failed)?);
             folder.set_access(&config.object_access);
-            vec![UndoFiles::in_folder(folder)]
+            folders_meant(folder, &targets)?.into_iter().map(UndoFiles::in_folder).collect()
         }
         None if targets.only.is_empty() => remembered,
         None => Vec::new(),
@@ -51,6 +51,25 @@ pub(super) fn run(global: &Global, args: UndoArgs) -> Result<ExitCode, Failure> 
     let document = json!({ "run": run, "status": status, "passes": passes });
     global.print(&document, || render::undone(run, &passes, global.verbose))?;
     Ok(exit_code(status))
+}
+
+/// The folder that a flag names or, if `--flink-output` is a glob, the matches that `--only` selects.
+fn folders_meant(folder: Address, flags: &TargetFlags) -> Result<Vec<Address>, Failure> {
+    let glob = flags.flink_output.as_ref().and_then(|_| FolderGlob::resolve(&folder));
+    let Some(glob) = glob else { return Ok(vec![folder]) };
+    let found = glob.matches();
+    if let Some(error) = found.errors.first() {
+        return Err(Failure::failed(error));
+    } else if found.folders.is_empty() {
+        return Err(Failure::failed(format!("no folder matches {folder}")));
+    }
+    let mut folders: Vec<_> = found.folders.iter().map(|path| glob.base.join(path)).collect();
+    if !flags.only.is_empty() {
+        let names: Vec<_> = folders.iter().map(ToString::to_string).collect();
+        let selected = sweep::matching_names(&names, &flags.only)?;
+        folders.retain(|folder| selected.contains(&folder.to_string()));
+    }
+    Ok(folders)
 }
 
 /// The folders in which the history's runs put files away, and its record of `run`.

@@ -1,5 +1,6 @@
 //! The `[[flink]]` section.
 
+mod glob;
 mod rest;
 
 use std::path::Path;
@@ -7,6 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
+pub(super) use self::glob::expand;
+pub(crate) use self::glob::{EntryOrigin, GlobMessages};
 pub(crate) use self::rest::RestEndpoint;
 pub(super) use self::rest::endpoints;
 use super::{Invalid, value};
@@ -20,7 +23,7 @@ pub(crate) const DEFAULT_MIN_AGE: Duration = Duration::from_secs(24 * 3600);
 pub(crate) struct Pipeline {
     /// The target's name, if that is not its output folder.
     pub name: Option<String>,
-    /// The sink's base folder.
+    /// The sink's base folder, or a glob that matches several.
     pub output: Address,
     /// Every folder that holds checkpoints or savepoints of those jobs.
     #[serde(deserialize_with = "addresses")]
@@ -37,6 +40,11 @@ pub(crate) struct Pipeline {
     /// Every cluster whose jobs use these folders.
     #[serde(default, deserialize_with = "endpoints")]
     pub rest: Vec<RestEndpoint>,
+    #[serde(skip)]
+    pub origin: EntryOrigin,
+    /// The name of a glob that could not be fully expanded, and that may cover the same files.
+    #[serde(skip)]
+    pub waits_for_glob: Option<String>,
 }
 
 pub(super) fn default_min_age() -> Duration {

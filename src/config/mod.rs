@@ -15,6 +15,7 @@ pub mod schedule;
 pub(crate) mod tables;
 pub(crate) mod value;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Deref;
@@ -35,6 +36,8 @@ use crate::storage::ObjectAccess;
 use crate::time::ClockJumps;
 
 const MAX_BYTES: u64 = 1 << 20;
+/// The names of the targets that need no entry.
+pub(crate) const BUILT_IN_TARGETS: [&str; 2] = ["catalog", "leases"];
 
 /// A validated config. [`Config::load`], [`Config::parse`] and [`Config::without_file`] are the
 /// only ways to get one, and its [`Sections`] can be read but not changed.
@@ -213,6 +216,15 @@ impl Config {
         config
     }
 
+    /// This config with an entry for each folder that an `output` glob matches now.
+    pub(crate) fn with_globs_expanded(&self) -> Cow<'_, Self> {
+        let mut config = Cow::Borrowed(self);
+        if self.flink.iter().any(flink::Pipeline::may_be_glob) {
+            config.to_mut().sections.flink = flink::expand(self);
+        }
+        config
+    }
+
     /// Applies `--catalog`.
     pub(crate) fn set_database(&mut self, database: Database) {
         self.sections.catalog.database = database;
@@ -276,22 +288,31 @@ impl Sections {
 
     /// A `name` key must tell its target from every other, or `--only` would select both.
     fn validate_names(&self) -> Result<(), Invalid> {
-        let mut taken = vec!["catalog", "leases"];
+        let mut taken = Vec::from(BUILT_IN_TARGETS);
         taken.extend(self.catalog.tables.iter().map(|table| table.name.as_str()));
         let of_roots = self.checkpoints.iter().filter_map(|entry| entry.name.as_deref());
         for name in
             self.flink.iter().filter_map(|pipeline| pipeline.name.as_deref()).chain(of_roots)
         {
             let key = format!("name = {name:?}");
-            if name.trim().is_empty() || name.contains(char::is_control) {
+            if !is_printable_name(name) {
                 return Err(Invalid::new(key, "write a name of printable characters"));
             } else if taken.contains(&name) {
                 return Err(Invalid::new(key, "another target has this name; choose another"));
+            } else if self.flink.iter().any(|glob| glob.could_name_match(name)) {
+                return Err(Invalid::new(
+                    key,
+                    "a glob's match could get this name; choose another",
+                ));
             }
             taken.push(name);
         }
         Ok(())
     }
+}
+
+pub(crate) fn is_printable_name(name: &str) -> bool {
+    !name.trim().is_empty() && !name.contains(char::is_control)
 }
 
 fn read_text(path: &Path) -> io::Result<String> {

@@ -3,10 +3,12 @@
 //! - `format` decodes Flink's bytes.
 //! - `snapshots` finds and reads every checkpoint and savepoint in the state folders.
 //! - `jobs` tells whose they are, and which of those jobs may still be alive.
+//! - `discover` finds the outputs that they write to.
 //! - `output` and `checkpoints` are the kinds of garbage: the temporary files of file sinks, and
 //!   the state files that no snapshot needs.
 
 mod checkpoints;
+pub(crate) mod discover;
 mod format;
 mod jobs;
 mod output;

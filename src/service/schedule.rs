@@ -9,7 +9,7 @@ use crate::catalog::{self, Catalog, Epoch, RunKind, RunRecord, TargetRecord};
 use crate::config::Config;
 use crate::config::schedule::Schedule;
 use crate::report::Status;
-use crate::sweep::{Control, Selection};
+use crate::sweep::{Control, scheduled_names};
 use crate::time::Timestamp;
 
 /// How many of the newest runs are read.
@@ -60,7 +60,7 @@ impl ScheduleState {
             let last_sweep = history.last_sweep(&name).cloned();
             ScheduledTarget { due_at: rules.due_at(&name, last_sweep.as_ref()), name, last_sweep }
         };
-        let targets = Selection::all(config).names().into_iter().map(schedule_target).collect();
+        let targets = scheduled_names(config, &history).into_iter().map(schedule_target).collect();
         let is_busy = rules.active_run().is_some();
         Ok(Self { now, runs, is_busy, targets })
     }

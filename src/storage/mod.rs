@@ -7,6 +7,7 @@
 mod address;
 mod batch;
 mod folder;
+mod glob;
 mod hdfs;
 mod listing;
 mod local;
@@ -23,6 +24,7 @@ mod workers;
 pub(crate) use address::{Address, resolve};
 pub(crate) use batch::{Batch, QUARANTINE_FOLDER};
 pub(crate) use folder::Folder;
+pub(crate) use glob::{FolderGlob, GlobMatches};
 pub(crate) use listing::{
     EntryKind, ListedFile, Listing, Stat, Stop, if_present, is_skipped_folder,
 };

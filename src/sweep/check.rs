@@ -17,7 +17,7 @@ impl Selection<'_> {
         if self.config.retention.lacks_grace() {
             checks.push(Check::failed("retention", Error::NoGrace));
         }
-        checks.push(check_catalog(self.config));
+        checks.push(check_catalog(&self.config));
         checks.extend(self.targets().iter().flat_map(|target| target.check()));
         checks
     }

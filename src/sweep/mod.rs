@@ -14,8 +14,8 @@ use std::time::Instant;
 pub use check::check;
 pub use error::Error;
 pub use explain::explain;
-pub(crate) use targets::matching_names;
 pub use targets::{NoSuchTarget, Selection};
+pub(crate) use targets::{matching_names, scheduled_names};
 pub(crate) use undo::{UndoFailure, UndoRequest, Undone, undo};
 
 use crate::catalog::{self, Catalog, ClockWatch};
@@ -44,12 +44,7 @@ pub fn sweep(
     Selection::all(config).sweep(catalog, options, control)
 }
 
-impl<'a> Selection<'a> {
-    /// The targets with exactly these names.
-    pub(crate) fn named(config: &'a Config, names: Vec<String>) -> Self {
-        Self { config, names: Some(names.into_iter().collect()) }
-    }
-
+impl Selection<'_> {
     /// [`plan()`], for these targets.
     pub fn plan(
         &self,
@@ -113,8 +108,8 @@ impl<'a> Selection<'a> {
         catalog: &mut Catalog,
         id: RunId,
         clock: Option<&ClockWatch>,
-    ) -> catalog::Result<Cow<'a, Config>> {
-        catalog.record_run_targets(id, self.config, &self.names())?;
+    ) -> catalog::Result<Cow<'_, Config>> {
+        catalog.record_run_targets(id, &self.config, &self.names())?;
         if let Some(clock) = clock {
             clock.observe(catalog)?;
         }
@@ -137,11 +132,11 @@ impl<'a> Selection<'a> {
         }
         let mut guarded = self.targets();
         guarded.retain(|target| target.info().has_guard);
-        if guarded.len() <= 1 || self.names.is_some() {
+        if guarded.len() <= 1 || self.is_only {
             return Ok(guarded.iter().map(|target| target.info().name).collect());
         }
         let now = catalog.now()?;
-        let run = Run::new(catalog, self.config, Control { list: None, ..control }, None, now);
+        let run = Run::new(catalog, &self.config, Control { list: None, ..control }, None, now);
         let (plan, _) = visit_targets(run, &guarded, Options::default(), &[]);
         let refusing = plan.passes.into_iter().filter(Pass::is_guarded);
         let mut refusing: Vec<_> = refusing.map(|pass| pass.target).collect();

@@ -67,7 +67,7 @@ fn a_read_only_root_fails_with_one_message_and_the_next_run_completes() {
     let site = with_orphans(100);
     let ran = site.run_with_mode("out", 0o555, &["--json", "sweep"]).exits(1);
     assert_eq!([ran.count("failed"), ran.count("quarantined")], [100, 0]);
-    assert_eq!(ran.stdout.matches("cannot quarantine").count(), 1);
+    assert_eq!(ran.json()["passes"].to_string().matches("cannot quarantine").count(), 1);
     site.run_with_mode("out", 0o555, &["plan"]).exits(0).says("would quarantine 100 files");
     site.run_with_mode("out", 0o555, &["check"]).exits(1).says("cannot write here");
     assert_eq!(site.run(&["--json", "sweep"]).exits(0).count("quarantined"), 100);

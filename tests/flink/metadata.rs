@@ -98,9 +98,10 @@ pub fn reference(temporary: &str) -> Vec<u8> {
     [&header, finished.as_bytes(), temporary.as_bytes()].concat()
 }
 
-/// The state of the bucket at `folder`, below a sink's `base`. Both paths are absolute.
+/// The state of the bucket at `folder`, below a sink's `base`. Both are absolute paths, or URIs.
 pub fn bucket(base: &str, folder: &str) -> Vec<u8> {
-    let (id, path) = (folder[base.len()..].trim_start_matches('/'), format!("file:{folder}"));
+    let scheme = if folder.starts_with('/') { "file:" } else { "" };
+    let (id, path) = (folder[base.len()..].trim_start_matches('/'), format!("{scheme}{folder}"));
     let header = ints(&[0x1e76_4b79, 1, 4 + id.len()]);
     let lengths = ((id.len() as u32).to_le_bytes(), (path.len() as u16).to_be_bytes());
     [&header[..], &lengths.0, id.as_bytes(), &lengths.1, path.as_bytes()].concat()

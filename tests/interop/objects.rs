@@ -203,5 +203,6 @@ impl TestStore for Cluster {
 fn the_storage_suite_on_hdfs() {
     let cluster = Cluster::start(1);
     suite::sweeps_output(&cluster, &cluster);
+    suite::sweeps_a_fleet(&cluster);
     suite::sweeps_checkpoints(&cluster);
 }

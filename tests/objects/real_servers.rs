@@ -114,6 +114,7 @@ fn rejects_wrong_credentials_and_buckets(server: &S3Server) {
 fn passes_the_suite(server: &S3Server) -> crate::support::Ran {
     let store = S3Folder { server, name: "suite" };
     suite::sweeps_output(&store, &store);
+    suite::sweeps_a_fleet(&store);
     suite::sweeps_checkpoints(&store);
     rejects_wrong_credentials_and_buckets(server);
     lists_in_ranges(server);
@@ -124,6 +125,7 @@ fn passes_the_suite(server: &S3Server) -> crate::support::Ran {
 fn a_local_folder() {
     let folder = TempDir::new().unwrap();
     suite::sweeps_output(&folder, &folder);
+    suite::sweeps_a_fleet(&folder);
     suite::sweeps_checkpoints(&folder);
 }
 

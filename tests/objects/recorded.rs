@@ -64,6 +64,23 @@ impl Case {
     }
 }
 
+#[test]
+fn discover_prints_a_config_that_sweeps_exactly_the_orphans() {
+    for name in ["big-parts", "filesink-inline", "legacy-entropy"] {
+        let site = Site::new();
+        let case = Case::load(name, &site);
+        let found =
+            site.run(&["discover", "s3://state/checkpoints", "s3a://state/savepoints"]).exits(0);
+        assert_eq!(found.stdout.matches("[[flink]]").count(), 1, "{}", found.stdout);
+        site.lake.configure(&found.stdout);
+        assert_eq!(
+            site.sweep_and_purge(),
+            case.answer(&["sweep_uploads", "sweep_tails"]),
+            "{name}"
+        );
+    }
+}
+
 fn exactly_the_orphans_go(name: &str) {
     let site = Site::new();
     let case = Case::load(name, &site);

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use uuid::Uuid;
 
-use crate::metadata::{Piece, Stream, metadata, pending, reference};
+use crate::metadata::{Piece, Stream, bucket, metadata, pending, reference};
 use crate::support::{Backend, HOUR, Lake, Ran};
 
 const JOB: &str = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
@@ -103,6 +103,44 @@ pub fn sweeps_output(output: &dyn TestStore, state: &dyn TestStore) {
         state.address()
     );
     Sweeps::new(&Both(output, state), &config).remove_exactly("out", &orphans);
+}
+
+/// `discover` finds two outputs, and a glob sweeps both and passes over a hidden folder.
+pub fn sweeps_a_fleet(store: &dyn TestStore) {
+    let temporary = |name: &str| {
+        let path =
+            format!("fleet/{name}/out/.part-{}-0.inprogress.{}", Uuid::new_v4(), Uuid::new_v4());
+        store.put(&path, b"records");
+        path
+    };
+    // Flink reaches HDFS by its RPC port, so `discover` has to find the folder through the state's.
+    let (address, mut orphans) = (store.address(), BTreeSet::new());
+    let in_flink = if address.starts_with("webhdfs:") { "/on/another/mount" } else { &address };
+    for (job, name) in ["a b+c", "orders"].into_iter().enumerate() {
+        let base = format!("{in_flink}/fleet/{name}/out");
+        let state = Stream::Inline(reference(&format!("{in_flink}/{}", temporary(name))));
+        let pieces = [Piece::Writer(vec![bucket(&base, &base)]), Piece::Operator(state)];
+        store.put(
+            &format!("fleet-state/job-{job}/chk-1/_metadata"),
+            &metadata(1, job as u128, &pieces),
+        );
+        orphans.insert(temporary(name));
+    }
+    temporary(".hidden");
+    store.put("fleet/no-output/notes", b"");
+
+    let state = format!("{address}/fleet-state");
+    let config = format!(
+        "[[flink]]\noutput = '{address}/fleet/*/out'\nstate = '{state}'\nretired = ['job-0', 'job-1']"
+    );
+    let sweeps = Sweeps::new(store, &config);
+    let found = sweeps.run(&["discover", &state]).exits(0).json();
+    let outputs =
+        found["outputs"].as_array().unwrap().iter().map(|entry| entry["output"].as_str().unwrap());
+    let expected = ["a b+c", "orders"].map(|name| format!("{address}/fleet/{name}/out"));
+    assert_eq!(Vec::from_iter(outputs), expected);
+    assert!(!sweeps.run(&["plan"]).exits(0).stdout.contains(".hidden"));
+    sweeps.remove_exactly("fleet", &orphans);
 }
 
 /// An ended job's folder is swept, all but its checkpoint and the file that this names.

@@ -13,6 +13,7 @@ mod election;
 mod endpoints;
 mod etcd_guest;
 mod fencing;
+mod globs;
 mod plan_only;
 mod schedule;
 mod supervision;

@@ -58,6 +58,14 @@ impl Job {
         times.fold(self.latest().completed, Ord::min)
     }
 
+    /// Whether it has a sink that names no file in any of its snapshots.
+    pub fn has_idle_sink(&self) -> bool {
+        let is_ever_active = |sink| {
+            self.snapshots.iter().any(|one| one.contents.sink_writers.get(sink) == Some(&true))
+        };
+        !self.latest().contents.sink_writers.keys().all(is_ever_active)
+    }
+
     /// Whether the job with this id could be this one.
     pub fn could_have_id(&self, id: &str) -> bool {
         names_folder(id, &self.folder)
@@ -65,7 +73,7 @@ impl Job {
 }
 
 /// Whether `entry` is the end of a folder's path, or the id of the job whose savepoint is in it.
-pub(super) fn names_folder(entry: &str, folder: &Path) -> bool {
+pub(crate) fn names_folder(entry: &str, folder: &Path) -> bool {
     let is_its_job = |prefix| is_job_id(entry.as_bytes()) && entry.starts_with(prefix);
     folder.ends_with(entry) || id_prefix(folder).is_some_and(is_its_job)
 }

@@ -12,7 +12,7 @@ mod state;
 
 pub(super) use clusters::{ClusterMemory, UnseenCheckpoint};
 pub(super) use held::HeldSnapshots;
-pub(super) use job::{CLOCK_SKEW, Job, folder_name, has_random_id, id_prefix};
+pub(super) use job::{CLOCK_SKEW, Job, folder_name, has_random_id, id_prefix, names_folder};
 pub(super) use liveness::{EndProof, Ending, Liveness, LivenessFacts, OutputSigns};
 pub(super) use rest::{Clusters, check_cluster};
 pub(super) use retired::Retirements;

@@ -4,6 +4,7 @@
 //! tree, `evidence` gathers what is known of them, and `rules` gives each file its verdict.
 
 mod evidence;
+mod glob;
 mod judge;
 mod memory;
 mod messages;
@@ -16,4 +17,5 @@ mod target;
 mod tree;
 mod uploads;
 
+pub(super) use placement::above_partitions;
 pub(crate) use target::targets;

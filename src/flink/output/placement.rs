@@ -102,9 +102,7 @@ impl<'a> Locator<'a> {
         for contents in contents_of(job) {
             self.place_mentions(contents, &mut placement);
         }
-        let is_ever_active =
-            |sink| contents_of(job).any(|contents| contents.sink_writers.get(sink) == Some(&true));
-        placement.has_idle_sink = !job.latest().contents.sink_writers.keys().all(is_ever_active);
+        placement.has_idle_sink = job.has_idle_sink();
         if placement.possible.is_empty() && !placement.has_idle_sink {
             return None;
         }
@@ -230,7 +228,7 @@ fn contents_of(job: &Job) -> impl Iterator<Item = &Contents> {
 
 /// A sink's base folder, where its state does not show it: the folder above any that are named like
 /// partitions, as `day=2027-01-01` and `2027-01-01--03` are. Any other name could be a pipeline's.
-fn above_partitions(folder: &Path) -> &Path {
+pub(crate) fn above_partitions(folder: &Path) -> &Path {
     let is_partition = |folder: &&Path| {
         let name = folder.file_name().unwrap_or_default().as_encoded_bytes();
         let is_date = !name.is_empty()

@@ -110,6 +110,9 @@ impl Reason for OutputReason {
                 Liveness::Running | Liveness::Revived(_) => "get the job to complete a checkpoint",
                 _ => "restart the job or, if it will not run again, add it to `retired`",
             },
+            Self::NoJob { idle_job: Some(_) } => {
+                "sweep while the job is writing or, if another job writes here, add its checkpoints to `state`"
+            }
             Self::NoJob { idle_job: None } => "add the folder of the job's checkpoints to `state`",
             Self::AfterLastSnapshot(_) => {
                 "add the later job's checkpoints to `state` or, if no job will write here again, set `stopped = true`"

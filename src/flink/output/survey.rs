@@ -10,8 +10,8 @@ use super::memory::OutputMemory;
 use super::name::TemporaryName;
 use super::tree::{OutputError, OutputTree};
 use super::uploads;
-use crate::config::flink::Pipeline;
-use crate::flink::jobs::{HeldSnapshots, Observed, SharedState, States};
+use crate::config::flink::{EntryOrigin, Pipeline};
+use crate::flink::jobs::{HeldSnapshots, Job, Observed, SharedState, States, names_folder};
 use crate::flink::snapshots::{Index, IndexBuilder};
 use crate::run::Control;
 use crate::storage::{ListedFile, Provider};
@@ -66,8 +66,9 @@ pub(super) fn selected_and_overlapping(
         empty_state_refusals: Vec::new(),
         unreadable_sink: None,
     };
+    let folders = pipelines.iter().filter(|pipeline| !pipeline.is_expanded_glob());
     let (mut outputs, others): (Vec<_>, Vec<_>) =
-        pipelines.iter().map(output).partition(|one| one.is_selected);
+        folders.map(output).partition(|one| one.is_selected);
     let overlapping: Vec<_> =
         others.into_iter().filter(|other| outputs.iter().any(|one| one.overlaps(other))).collect();
     outputs.extend(overlapping);
@@ -123,10 +124,11 @@ impl<'a> Outputs<'a> {
                 uploads::date_by_tails(&mut tree.files, &named);
                 output.unreadable_sink = unreadable_sink(states, output.pipeline.output.path());
             }
-            let Pipeline { state, retired, min_age, .. } = output.pipeline;
+            let Pipeline { state, min_age, .. } = output.pipeline;
             output.empty_state_refusals = remembered.held_snapshots.refusals(states);
-            remembered.memory.retired = remembered.memory.retired.with_retired(retired, now);
             let jobs = states.jobs(state, *min_age);
+            let retired = retired_for(output.pipeline, &jobs.jobs);
+            remembered.memory.retired = remembered.memory.retired.with_retired(&retired, now);
             let errors = states.errors(state, &jobs, &remembered.memory.retired);
             output.state_errors = errors.iter().map(ToString::to_string).collect();
             if errors.is_empty() {
@@ -147,6 +149,20 @@ impl<'a> Outputs<'a> {
         outputs.iter().zip(trees).for_each(|(output, tree)| *output.tree.borrow_mut() = Some(tree));
         Self { outputs, named, observed }
     }
+}
+
+/// The entries of `retired` that count. With high availability, many pipelines have the same job id.
+/// Retiring one of them must not retire the jobs of a glob's other matches.
+fn retired_for(pipeline: &Pipeline, jobs: &[Job]) -> Vec<String> {
+    let is_written = matches!(pipeline.origin, EntryOrigin::Written);
+    let is_ambiguous = |entry: &str| {
+        let is_named = |job: &&Job| {
+            names_folder(entry, &job.folder) || names_folder(entry, &job.latest().path)
+        };
+        let mut folders = jobs.iter().filter(is_named).map(|job| &job.folder);
+        folders.next().is_some_and(|first| folders.any(|other| other != first))
+    };
+    pipeline.retired.iter().filter(|entry| is_written || !is_ambiguous(entry)).cloned().collect()
 }
 
 fn unreadable_sink(states: &States, output: &Path) -> Option<Arc<Path>> {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
+use super::glob::GlobTarget;
 use super::judge::OutputRules;
 use super::messages::{self, Advice};
 use super::name::TemporaryName;
@@ -14,7 +15,7 @@ use super::survey::{self, Output, Outputs, RememberedOutput};
 use super::tree::{OutputError, OutputTree};
 use crate::catalog::{self, Catalog, FactKind};
 use crate::config::Config;
-use crate::config::flink::Pipeline;
+use crate::config::flink::{EntryOrigin, Pipeline};
 use crate::files::{self, FileSurvey, FileVerdict, UndoFiles};
 use crate::flink::jobs::{HeldSnapshots, SharedState};
 use crate::flink::snapshots;
@@ -31,8 +32,10 @@ pub(crate) fn targets<'a>(
     state: &Rc<SharedState<'a>>,
 ) -> Vec<Box<dyn Target + 'a>> {
     let shared = Rc::new(Shared { state: Rc::clone(state), ..Shared::default() });
-    let target =
-        |pipeline| Box::new(OutputTarget { config, pipeline, shared: Rc::clone(&shared) }) as _;
+    let target = |pipeline: &'a Pipeline| match &pipeline.origin {
+        EntryOrigin::Glob(messages) => Box::new(GlobTarget { entry: pipeline, messages }) as _,
+        _ => Box::new(OutputTarget { config, pipeline, shared: Rc::clone(&shared) }) as _,
+    };
     config.flink.iter().map(target).collect()
 }
 
@@ -76,6 +79,15 @@ impl<'a> OutputTarget<'a> {
         let outputs =
             Outputs::survey(involved, remembered, &self.shared.state, run.now(), run.control);
         Ok(Rc::clone(self.shared.outputs.get_or_init(|| Rc::new(outputs))))
+    }
+
+    /// Why nothing here can be judged, if an entry that must agree may be missing.
+    fn waits_for_glob(&self) -> Option<String> {
+        let glob = self.pipeline.waits_for_glob.as_ref()?;
+        Some(format!(
+            "nothing here is swept until the entry {glob} can be expanded, because one of its \
+             matches may cover the same files"
+        ))
     }
 
     /// This target's index among the surveyed outputs, and its listing.
@@ -140,6 +152,10 @@ impl Target for OutputTarget<'_> {
         run: &mut Run<'_>,
         pass: &mut Pass,
     ) -> Result<Option<Box<dyn Survey + '_>>, Halt> {
+        if let Some(why) = self.waits_for_glob() {
+            pass.fail(why);
+            return Ok(None);
+        }
         let all = self.outputs(run, |pipeline| self.shared.is_selected(pipeline))?;
         run.check_stop()?;
         let (own, tree) = self.take_tree(&all);
@@ -179,6 +195,9 @@ impl Target for OutputTarget<'_> {
             self.shared.is_selected(pipeline) && below(pipeline).is_some()
         })?;
         let failed = |why: String| files::failure(&self.pipeline.output, why);
+        if let Some(why) = self.waits_for_glob() {
+            return Ok(vec![failed(why)].into());
+        }
         let (own, tree) = match self.take_tree(&all) {
             (own, Ok(tree)) => (own, tree),
             (_, Err(error)) => return Ok(vec![failed(error.to_string())].into()),

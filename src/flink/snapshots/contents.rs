@@ -59,6 +59,9 @@ pub(crate) struct Contents {
     pub has_more_folders: bool,
     /// The base folders of its file sinks, as Flink saw them, where its state shows them.
     pub sink_bases: BTreeSet<PathBuf>,
+    /// What came before the path of each of those folders and base folders, unless that was nothing:
+    /// `file:`, `hdfs://HOST`, or `s3:/` with any of its schemes. It is `s3:` if the bucket is unknown.
+    pub file_systems: HashMap<PathBuf, String>,
     /// The folders on S3 for which it has references in an unknown layout. The empty path is any folder.
     pub unreadable_folders: BTreeSet<PathBuf>,
     /// The files that its sinks were still writing.
@@ -145,7 +148,10 @@ impl Contents {
             Mention::SecondHalf(half) => self.mentioned.extend(index.ending_in(half)),
             Mention::Bucket(bucket) if self.sink_bases.len() < MAX_KEPT => {
                 let depth = bytes_as_path(bucket.id).iter().filter(|part| *part != "/").count();
-                self.sink_bases.extend(path_in(bucket.path).ancestors().nth(depth).map(Into::into));
+                if let Some(base) = path_in(bucket.path).ancestors().nth(depth) {
+                    self.sink_bases.insert(base.into());
+                    self.add_file_system(base, before_path(bucket.path));
+                }
             }
             Mention::Bucket(_) => {}
             Mention::Upload(mention) => names_a_file |= self.add_upload(mention, owner, index),
@@ -169,6 +175,7 @@ impl Contents {
             true => percent_decode(reference.folder).into(),
             false => std::borrow::Cow::Borrowed(reference.folder),
         };
+        self.add_file_system(path_in(&folder), before_path(&folder));
         let (folder, name) = (path_in(&folder), OsStr::from_bytes(reference.finished_name));
         // A committer also carries in-progress references, to files that may have been closed since.
         let is_in_progress = is_writer && reference.is_in_progress();
@@ -218,6 +225,7 @@ impl Contents {
             uri.as_deref().and_then(|uri| path_in_s3(uri)?.iter().nth(1)).unwrap_or_default();
         let path = Path::new("/").join(bucket).join(bytes_as_path(key));
         let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
+        self.add_file_system(folder, uri.as_deref().map_or(b"s3:", before_path));
         let listed = [Some(upload.as_uuid()), uuid::last_in(name.as_bytes())]
             .into_iter()
             .flatten()
@@ -256,6 +264,13 @@ impl Contents {
         }
     }
 
+    fn add_file_system(&mut self, folder: &Path, start: &[u8]) {
+        let known = &mut self.file_systems;
+        if !start.is_empty() && known.len() < 2 * MAX_KEPT && !known.contains_key(folder) {
+            known.insert(folder.into(), String::from_utf8_lossy(start).into());
+        }
+    }
+
     fn add_folder(&mut self, path: PathBuf, folder: ReferencedFolder) {
         if let Some(known) = self.folders.get_mut(&path) {
             known.listed_uuid = known.listed_uuid.or(folder.listed_uuid);
@@ -273,6 +288,7 @@ impl Contents {
         piece.folders.into_iter().for_each(|(path, folder)| self.add_folder(path, folder));
         self.has_more_folders |= piece.has_more_folders;
         self.sink_bases.extend(piece.sink_bases);
+        self.file_systems.extend(piece.file_systems);
         self.unreadable_folders.extend(piece.unreadable_folders);
         self.in_progress.extend(piece.in_progress);
         self.referenced.extend(piece.referenced);
@@ -290,6 +306,11 @@ fn path_in_s3(uri: &[u8]) -> Option<&Path> {
         .iter()
         .find_map(|scheme| uri.strip_prefix(*scheme))
         .map(bytes_as_path)
+}
+
+/// What [`path_in`] leaves out.
+fn before_path(uri: &[u8]) -> &[u8] {
+    &uri[..uri.len() - path_in(uri).as_os_str().len()]
 }
 
 /// The path in what Flink wrote, as [`Address::path`](crate::storage::Address::path) would give it.
