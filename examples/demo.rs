@@ -98,7 +98,8 @@ impl Demo {
         catalog.execute_batch(DATASETS)?;
 
         // A writer begins a file, and then is not heard from for an hour.
-        let file = self.run(&mut self.lakesweep("lease open exports/report.csv --holder nightly"))?;
+        let file =
+            self.run(&mut self.lakesweep("lease open exports/report.csv --holder nightly"))?;
         fs::write(file.trim_end(), "day,total\n2027-01-01,")?;
         catalog.execute("UPDATE lakesweep_leases SET renewed_at = renewed_at - 3600000", [])?;
         Ok(())
@@ -107,7 +108,8 @@ impl Demo {
     fn sweep_lake(&self) -> Result {
         chapter(
             "1. The plan",
-            "This lake has four targets, each with another kind of garbage. A plan changes nothing.",
+            "This lake has four targets, each with a different kind of garbage. A plan changes nothing.\n\
+             The Flink files are recordings, so the plan rightly says that their jobs have gone quiet.",
         );
         self.show("plan")?;
         chapter(
@@ -174,7 +176,10 @@ impl Demo {
     /// The variables are removed so that the demo can never sweep the user's own data.
     fn lakesweep(&self, args: &str) -> Command {
         let mut command = Command::new(&self.binary);
-        command.args(args.split(' ')).env_remove("LAKESWEEP_CONFIG").env_remove("LAKESWEEP_CATALOG");
+        command
+            .args(args.split(' '))
+            .env_remove("LAKESWEEP_CONFIG")
+            .env_remove("LAKESWEEP_CATALOG");
         command
     }
 

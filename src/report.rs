@@ -412,7 +412,7 @@ impl Pass {
 fn keep(messages: &mut Vec<String>, message: String) {
     match messages.len() {
         n if n < MAX_MESSAGES => messages.push(message),
-        MAX_MESSAGES => messages.push("and more, which the log has".into()),
+        MAX_MESSAGES => messages.push("there are more messages like these in the log".into()),
         _ => {}
     }
 }

@@ -12,12 +12,11 @@ use crate::report::RunId;
 
 use crate::time::Timestamp;
 
-/// Removes what a data lake's writers leave behind, and only on proof
+/// A garbage collector for Flink's files and for database tables. It removes only what it can prove that nothing needs
 #[derive(Parser)]
 #[command(name = "lakesweep", version, max_term_width = 100)]
-#[command(
-    after_help = "Exit codes: 0 done, 1 something failed, 2 bad usage or config, 3 a guard refused."
-)]
+#[command(after_help = "Start with `lakesweep plan`, which changes nothing.\n\n\
+        Exit codes: 0 success, 1 something failed, 2 wrong command line or config, 3 part of the work was refused.")]
 pub(super) struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -43,28 +42,28 @@ pub(crate) struct Global {
     /// Print one JSON document; logs and progress still go to stderr
     #[arg(long, global = true)]
     pub json: bool,
-    /// Show more examples and figures, and log more
+    /// Show every target in detail, with more examples and figures, and log more
     #[arg(long, short, global = true)]
     pub verbose: bool,
 }
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Create or upgrade the catalog
+    /// Create or upgrade lakesweep's own tables in the database
     Init,
-    /// Show what would go and what is held back, and why; write nothing
+    /// Show what a sweep would remove and keep, and why; nothing is changed
     Plan {
         #[command(flatten)]
         args: SweepArgs,
-        /// Print the table and key of every row of your own tables that would go; the report goes to stderr
+        /// Print the table and key of every row of your own tables that would be deleted; the report then goes to stderr
         #[arg(long)]
         list: bool,
     },
-    /// Print an entry for one of your own tables to start from, and the indexes that it needs
+    /// Draft a config entry for one of your own tables, with the indexes that it needs
     Suggest(super::suggest::SuggestArgs),
     /// Find the folders that Flink jobs write to, from their checkpoints, and print a config for them
     Discover(super::discover::DiscoverArgs),
-    /// Sweep once: expired leases, the catalog, Flink output and old quarantine
+    /// Remove the garbage of every target once; `undo` can bring it back
     Sweep {
         #[command(flatten)]
         args: SweepArgs,
@@ -77,7 +76,7 @@ pub(super) enum Command {
     },
     /// Run as a service, and sweep on the schedule
     Serve(serve::ServeArgs),
-    /// Show the leader, the next run and anything that is stuck
+    /// Show the state of the service and of each target, and what needs attention
     Status(serve::ReplicaArgs),
     /// List recent runs, or show what one run did
     Runs {
@@ -87,7 +86,7 @@ pub(super) enum Command {
         #[arg(long, default_value_t = 20)]
         limit: u64,
     },
-    /// Say why each version of a dataset, or one file, stays or goes
+    /// Say why a file, a row or each version of a dataset is kept or removed
     Explain {
         /// A dataset's id, or a file's path
         #[arg(value_name = "DATASET-OR-PATH")]
@@ -95,13 +94,13 @@ pub(super) enum Command {
         #[command(flatten)]
         targets: TargetFlags,
     },
-    /// Bring back the files and rows that a run removed, never over existing ones
+    /// Bring back the files and rows that a run removed; nothing is overwritten
     Undo(UndoArgs),
     /// Show or export the deleted rows that `undo` can bring back
     Archive(archive::ArchiveArgs),
-    /// Validate the config, and reach every database, root and etcd in it
+    /// Validate the config, and test every database, folder and etcd server in it
     Check(TargetFlags),
-    /// Lease files, one step at a time
+    /// Protect a file from sweeps while a script writes it, one step at a time
     Lease(lease::LeaseArgs),
     /// Run a command that writes a file under a lease, and publish the file if it succeeds
     Hold(hold::HoldArgs),
@@ -112,10 +111,10 @@ pub(super) enum Command {
 
 #[derive(Args)]
 pub(super) struct SweepArgs {
-    /// Lift one target's guard against mass deletion; read the plan first
+    /// Override one target's guard against mass deletion; read the plan first
     #[arg(long)]
     pub force: bool,
-    /// Visit every key of the catalog, check that seeking finds the same, and log the retain ranges
+    /// Read every key, check that the usual faster search finds the same rows, and log the versions that each dataset retains
     #[arg(long)]
     pub validate: bool,
     #[command(flatten)]
@@ -128,7 +127,7 @@ pub(super) struct SweepArgs {
 pub(super) struct UndoArgs {
     /// A run's number, or `last` for the newest run that removed anything
     pub run: WhichRun,
-    /// When that run began, as its sweep printed it; this tells apart runs of the same number
+    /// When that run began, as the sweep printed it; needed only if several runs have the same number
     #[arg(long, value_name = "TIME")]
     pub started: Option<Timestamp>,
     #[command(flatten)]

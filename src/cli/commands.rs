@@ -142,9 +142,11 @@ fn unexplained(subject: &str) -> String {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
             format!("{subject:?} is neither a dataset in the catalog nor a path that exists")
         }
-        Err(cause) => format!("{subject:?} is no dataset in the catalog, and as a path: {cause}"),
+        Err(cause) => format!(
+            "{subject:?} is not a dataset in the catalog, and cannot be read as a path: {cause}"
+        ),
         Ok(_) => format!(
-            "{subject:?} holds no temporary file below a selected target; if it should, give \
+            "{subject:?} holds no temporary file that a selected target covers; to have it judged, give \
              --flink-output and --flink-state, --flink-checkpoints, or a --config that names its root"
         ),
     }

@@ -55,7 +55,7 @@ enum LeaseCommand {
         #[command(flatten)]
         holder: HolderArgs,
     },
-    /// Recover now: one target or one holder, however fresh the lease is, or else all that has expired
+    /// Recover the files of every expired lease or, even if it has not expired, of one target or holder
     Recover {
         /// The path that was leased
         target: Option<PathBuf>,
@@ -66,7 +66,7 @@ enum LeaseCommand {
         #[arg(long, value_name = "NAME", conflicts_with = "target")]
         holder: Option<String>,
     },
-    /// Keep a dataset version from the sweep while the lease lasts
+    /// Protect a dataset version from sweeps while the lease lasts
     Pin(PinArgs),
     /// Release a pin
     Unpin(PinArgs),
@@ -98,7 +98,7 @@ struct HeldFileArgs {
 struct SyncArgs {
     #[command(flatten)]
     held: HeldFileArgs,
-    /// How many bytes count [default: all that the file has]
+    /// How many bytes to record [default: the file's length]
     #[arg(long, value_name = "BYTES")]
     length: Option<u64>,
 }

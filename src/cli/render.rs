@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use indicatif::HumanCount;
 
+pub(super) use self::summary::overview_with_schedule;
 use super::Global;
 use crate::catalog::RunRecord;
 use crate::report::{
@@ -79,32 +80,36 @@ pub(super) fn report(report: &Report, detail: Detail) -> String {
         false => passes(&report.passes, plan, detail == Detail::Verbose),
     };
     if let Some(why) = &report.interruption {
-        text += &format!("Ended early: {}\n", Plain(why));
+        text += &format!("The run ended early: {}\n", Plain(why));
     }
-    let changes = changes(&report.passes, plan);
+    let (changes, trouble) = (changes(&report.passes, plan), trouble(report.status));
     let took = brief(Duration::from_millis(report.duration_ms));
     text += &match report.run {
-        None => format!("Plan{}: {changes}. Nothing was changed.\n", trouble(report.status)),
-        Some(run) => format!("Run {run} took {took}{}: {changes}.\n", trouble(report.status)),
+        None => format!("Plan: {changes}. Nothing was changed.{trouble}\n"),
+        Some(run) => format!("Run {run} took {took}: {changes}.{trouble}\n"),
     };
     text
 }
 
 pub(super) fn undone(run: RunId, undone: &[Pass], verbose: bool) -> String {
     format!(
-        "{}Undo of run {run}{}: {}.\nThe next sweep judges all of this afresh.\n",
+        "{}Undo of run {run}: {}.{}\nThe next sweep will remove the same items again, unless they are needed by then or you change the config.\n",
         passes(undone, false, verbose),
-        trouble(Status::after(undone)),
-        changes(undone, false)
+        match undone.iter().any(|pass| pass.total(Outcome::Restored).count > 0) {
+            true => changes(undone, false),
+            false => "nothing was put back".into(),
+        },
+        trouble(Status::after(undone))
     )
 }
 
+/// A sentence to follow the totals, if the run did not do all of its work.
 fn trouble(status: Status) -> &'static str {
     match status {
         Status::Done | Status::Running => "",
-        Status::Refused => ", and a guard refused",
-        Status::Failed => ", with errors",
-        Status::Interrupted => ", unfinished",
+        Status::Refused => " Some of the work was refused; see above.",
+        Status::Failed => " There were errors; see above.",
+        Status::Interrupted => " The run did not finish.",
     }
 }
 
@@ -181,7 +186,7 @@ fn finding(pass: &Pass, finding: &Finding, plan: bool, verbose: bool) -> String 
         unnamed -= example.amount.count;
     }
     if unnamed > 0 {
-        text += &format!("    and {} more\n", amount(Amount::rows(unnamed), rows));
+        text += &format!("    and {} more\n", HumanCount(unnamed));
     }
     text
 }
@@ -210,9 +215,9 @@ fn measure(name: &str, value: u64) -> String {
     let (name, value) = match (name, name.strip_suffix("_bytes"), name.strip_suffix("_ms")) {
         ("archived_rows", ..) => ("rows in the archive", HumanCount(value).to_string()),
         ("archive_bytes", ..) => ("size of the archive", ByteSize(value).to_string()),
-        ("reusable_bytes", ..) => ("free for new rows", ByteSize(value).to_string()),
+        ("reusable_bytes", ..) => ("space that new rows can reuse", ByteSize(value).to_string()),
         ("rows_after_grace", ..) => {
-            ("rows that go, once every grace has ended", HumanCount(value).to_string())
+            ("rows to delete once every grace period has ended", HumanCount(value).to_string())
         }
         ("returned_bytes", ..) => ("given back to the file system", ByteSize(value).to_string()),
         (_, Some(name), _) => (name, ByteSize(value).to_string()),

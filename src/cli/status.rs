@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::serve::ReplicaArgs;
 use super::{Failure, Global, render};
+use crate::catalog::RunKind;
 use crate::config::http::Listen;
 use crate::report::Plain;
-use crate::service::{self, ReplicaReply, ServiceStatus};
+use crate::service::{self, ProblemSource, ReplicaReply, ServiceStatus};
 
 const RUNS_SHOWN: usize = 5;
 
@@ -62,13 +63,14 @@ fn describe(status: &ServiceStatus, listen: &Listen) -> String {
     for (path, error) in &overview.leases.stuck_files {
         lines.push(("Stuck", format!("{path}: {error}")));
     }
-    lines.extend(replica.problems.iter().map(|problem| ("Problem", problem.message.clone())));
-    lines.extend(overview.latest_messages().into_iter().map(|message| ("Last sweep of", message)));
+    // The targets' own problems are shown below their table.
+    let problems =
+        replica.problems.iter().filter(|problem| problem.source != ProblemSource::Target);
+    lines.extend(problems.map(|problem| ("Problem", problem.message.clone())));
 
-    let mut sections = vec![
-        labelled_lines(&lines),
-        render::table(["TARGET", "LAST SWEEP", "NEXT SWEEP"], status.target_rows()),
-    ];
+    let is_plan = overview.kind == RunKind::Plan;
+    let targets = render::overview_with_schedule(status.target_rows().collect(), is_plan);
+    let mut sections = vec![targets + &labelled_lines(&lines)];
     if !overview.runs.is_empty() {
         sections.push(render::runs(&overview.runs[..overview.runs.len().min(RUNS_SHOWN)]));
     }

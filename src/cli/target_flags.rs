@@ -26,13 +26,13 @@ pub(super) struct TargetFlags {
     /// Only this folder of Flink's checkpoints; no config file is read unless --config names one
     #[arg(long, value_name = "DIR", value_parser = AddressParser)]
     pub flink_checkpoints: Option<Address>,
-    /// A folder of checkpoints or savepoints that may need files there; repeat it for each
+    /// A folder of checkpoints or savepoints; repeat it for every folder that a job might be restored from
     #[arg(long, value_name = "DIR", requires = "folder", value_parser = AddressParser)]
     pub flink_state: Vec<Address>,
     /// The REST API of a Flink cluster; repeat it for every cluster that uses these folders
     #[arg(long, value_name = "URL", requires = "folder")]
     pub flink_rest: Vec<String>,
-    /// How old an orphan must be [default: 24h]
+    /// How old a file must be before it can be removed [default: 24h]
     #[arg(long, value_name = "DURATION", requires = "folder", value_parser = parse_duration)]
     pub min_age: Option<Duration>,
     /// A job that will not run again, by its id or as a report names it; repeat it for each

@@ -89,8 +89,8 @@ fn ambiguous(choices: &[RunKey]) -> String {
     let flags: Vec<_> =
         choices.iter().map(|key| format!("`--started {}`", key.started_at.precise())).collect();
     format!(
-        "another history also had a run {}, so nothing was put back; say which run you mean by \
-         adding {}",
+        "the number {} is also that of a run of another catalog, so nothing was put back; say which \
+         run you mean by adding {}",
         choices[0].id,
         flags.join(" or ")
     )
@@ -106,9 +106,11 @@ fn nothing_left(run: Option<RunId>, record: Option<RunRecord>, knows_a_folder: b
         (Some(run), Some(record)) if record.files_moved == 0 && record.finished_at.is_some() => {
             format!("run {run} moved no file and deleted no row")
         }
-        _ if !knows_a_folder => "no folder is known to look in; give the --config, --catalog or \
+        _ if !knows_a_folder => {
+            "no folder is known to search for quarantined files; give the --config, --catalog or \
                                  --flink-output that the sweep had"
-            .into(),
+                .into()
+        }
         (Some(run), Some(_)) => format!(
             "no file of run {run} is left in quarantine; they were put back already, or purged \
              after `quarantine.keep`"
@@ -116,7 +118,10 @@ fn nothing_left(run: Option<RunId>, record: Option<RunRecord>, knows_a_folder: b
         (Some(run), None) => {
             format!("there is no run {run} in the history or the quarantine; see `lakesweep runs`")
         }
-        (None, _) => "no file of any run is in quarantine, and no row is in the archive".into(),
+        (None, _) => {
+            "there is nothing to undo: no file is in quarantine, and no row is in the archive"
+                .into()
+        }
     }
 }
 

@@ -92,7 +92,10 @@ impl ClusterConfig {
         } else if self.replica.as_deref().is_some_and(is_bad_name) {
             ("replica", NAME_RULE)
         } else if self.replica.as_deref() == Some("shell") {
-            ("replica", "the history calls a sweep by hand \"shell\"; choose another name")
+            (
+                "replica",
+                "\"shell\" is reserved for sweeps from the command line; choose another name",
+            )
         } else if !(MIN_TTL..=value::HOUR).contains(&ttl) || ttl.subsec_nanos() != 0 {
             ("lease_ttl", "write whole seconds, from \"2s\" to \"1h\"")
         } else if self.release_ownership_after < Duration::from_secs(1) {

@@ -95,7 +95,7 @@ impl LeasesConfig {
         } else if self.hard_limit < self.soft_limit {
             ("hard_limit", "it must be at least as long as `soft_limit`")
         } else if self.resume_within == Some(Duration::ZERO) {
-            ("resume_within", "no successor could be that quick; leave it out to wait for ever")
+            ("resume_within", "it must be longer than zero; leave it out to wait for ever")
         } else if self.max_per_holder == 0 {
             ("max_per_holder", "it must be at least 1")
         } else {

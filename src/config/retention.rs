@@ -142,8 +142,7 @@ impl RetentionConfig {
     }
 
     pub(super) fn validate(&mut self, own_tables: bool) -> Result<(), Invalid> {
-        const ONLY_KEEP: &str =
-            "with [[catalog.tables]], each entry's rule is the policy; only the grace applies";
+        const ONLY_KEEP: &str = "these apply only to the built-in tables; with [[catalog.tables]], each entry has its own rule, so remove them";
         let usual = Self::default();
         if own_tables && (self.policy, self.expire_after) != (usual.policy, usual.expire_after) {
             return Err(Invalid::new("retention.policy and expire_after", ONLY_KEEP));
@@ -167,7 +166,7 @@ impl RetentionConfig {
 
 /// Text that names no [`Policy`].
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is no policy: use smart, keep-valid or keep-current")]
+#[error("{0:?} is not a policy: use smart, keep-valid or keep-current")]
 pub struct UnknownPolicy(String);
 
 impl TryFrom<String> for Policy {

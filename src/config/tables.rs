@@ -111,11 +111,13 @@ struct WrittenEntry {
 /// What is wrong with one entry.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum EntryError {
-    #[error("lakesweep looks after its own tables")]
+    #[error(
+        "this is one of lakesweep's own tables, which it cleans up by itself; remove the entry"
+    )]
     Reserved,
     #[error("it has no rule; give `time` and `older_than`, or `keep_last`, `where` or `keep`")]
     NoRule,
-    #[error("`keep` is a whole rule, so `{0}` cannot stand beside it; use one or the other")]
+    #[error("`keep` is a complete rule, so `{0}` cannot be combined with it; use one or the other")]
     BesideKeep(&'static str),
     #[error("`{0}` needs `{1}`")]
     Needs(&'static str, &'static str),
@@ -127,7 +129,7 @@ pub(crate) enum EntryError {
     KeepsNone,
     #[error("`per` includes the `time` column, so every row would be the newest of its group")]
     PerTime,
-    #[error("{0:?} is no `time_unit`: use s, ms, us or ns")]
+    #[error("{0:?} is not a `time_unit`: use s, ms, us or ns")]
     TimeUnit(String),
     #[error(
         "{0:?} in `with` is not TABLE, TABLE(COLUMN), TABLE(COLUMN) -> PARENT(COLUMN) or \"*\""

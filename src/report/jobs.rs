@@ -5,14 +5,16 @@ use serde::{Deserialize, Serialize};
 use crate::time::Timestamp;
 
 /// What the snapshots show of the jobs that write to one output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum JobActivity {
     /// Every job that may be alive has completed a snapshot within `min_age`.
     Checkpointing,
     /// A job has not, and nothing shows that it has ended.
     Stalled {
-        /// When the job that is furthest behind completed its last snapshot.
+        /// The job that is furthest behind, as `retired` takes it.
+        job: String,
+        /// When it completed its last snapshot.
         last_snapshot_at: Timestamp,
     },
     /// All of them have ended.
@@ -23,7 +25,7 @@ pub enum JobActivity {
 
 impl JobActivity {
     /// Whether new garbage will stay until a person acts.
-    pub fn needs_attention(self) -> bool {
+    pub fn needs_attention(&self) -> bool {
         matches!(self, Self::Stalled { .. } | Self::NoJobSeen)
     }
 }

@@ -101,7 +101,7 @@ impl TargetSummary {
             || !self.warnings.is_empty()
             || !self.held_back.is_empty()
             || self.wanted_again > 0
-            || self.activity.is_some_and(JobActivity::needs_attention)
+            || self.activity.as_ref().is_some_and(JobActivity::needs_attention)
     }
 
     fn add(&mut self, pass: &Pass) {
@@ -137,7 +137,7 @@ impl TargetSummary {
         self.in_quarantine +=
             Amount { count: measure("archived_rows"), bytes: measure("archive_bytes") };
         self.wanted_again += measure(WANTED_AGAIN);
-        self.activity = self.activity.or(pass.activity);
+        self.activity = self.activity.take().or_else(|| pass.activity.clone());
         self.errors.extend_from_slice(&pass.errors);
         self.refusals.extend_from_slice(&pass.refusals);
         self.warnings.extend_from_slice(&pass.warnings);

@@ -66,7 +66,7 @@ impl TargetTrend {
             false => self.held_back_since.or(Some(started_at)),
         };
         self.no_job_since = match summary.activity {
-            Some(JobActivity::Stalled { last_snapshot_at }) => Some(last_snapshot_at),
+            Some(JobActivity::Stalled { last_snapshot_at, .. }) => Some(last_snapshot_at),
             Some(JobActivity::NoJobSeen) => self.no_job_since.or(Some(started_at)),
             _ => unless_ended(self.no_job_since),
         };

@@ -176,20 +176,11 @@ impl CatalogOverview {
         })
     }
 
-    /// The first few errors and refusals from the last sweep of each target, as `TARGET: MESSAGE`.
-    pub fn latest_messages(&self) -> Vec<String> {
-        self.latest(|summary| summary.errors.iter().chain(&summary.refusals).collect())
-    }
-
     /// The first few warnings from the last sweep of each target, as `TARGET: MESSAGE`.
     pub(super) fn latest_warnings(&self) -> Vec<String> {
-        self.latest(|summary| summary.warnings.iter().collect())
-    }
-
-    fn latest(&self, select: fn(&TargetSummary) -> Vec<&String>) -> Vec<String> {
         let summaries = self.schedule.targets.iter().filter_map(|target| target.summary.as_ref());
         let lines = summaries.flat_map(|summary| {
-            let shown = select(summary).into_iter().take(MAX_MESSAGES);
+            let shown = summary.warnings.iter().take(MAX_MESSAGES);
             shown.map(|message| format!("{}: {message}", summary.target))
         });
         lines.collect()

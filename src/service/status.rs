@@ -10,7 +10,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::overview::{CatalogOverview, ScheduleStatus, TargetStatus};
 use crate::catalog::RunKind;
-use crate::report::Plain;
+use crate::report::{PassKind, Plain, TargetSummary};
 use crate::time::{Timestamp, brief};
 
 #[derive(Clone, Debug, Serialize)]
@@ -160,11 +160,16 @@ impl ServiceStatus {
         facts
     }
 
-    /// For each target: its name, how its last sweep ended, and when it is next due.
-    pub fn target_rows(&self) -> impl Iterator<Item = [String; 3]> {
+    /// For each target: what its last sweep found, how that ended, and when it is next due.
+    pub fn target_rows(&self) -> impl Iterator<Item = (TargetSummary, [String; 2])> {
         self.overview.schedule.targets.iter().map(|target| {
-            let next_run = self.describe_due_time(target.next_run);
-            [target.name.clone(), self.describe_last_run(target), next_run]
+            // With no amounts to show, the kind makes no difference.
+            let nothing = || TargetSummary::new(&target.name, PassKind::Flink);
+            let next_run = target.describe_next_run(self.overview.as_of);
+            (
+                target.summary.clone().unwrap_or_else(nothing),
+                [self.describe_last_run(target), next_run],
+            )
         })
     }
 
@@ -245,6 +250,15 @@ impl ServiceStatus {
             format!("{local} (in {})", span(now, time))
         } else {
             format!("{local} ({} ago)", span(time, now))
+        }
+    }
+}
+
+impl TargetStatus {
+    pub(super) fn describe_next_run(&self, now: Timestamp) -> String {
+        match self.next_run > now {
+            true => format!("next in {}", span(now, self.next_run)),
+            false => "due now".into(),
         }
     }
 }

@@ -27,7 +27,7 @@ impl Selection<'_> {
 fn check_catalog(config: &Config) -> Check {
     let database = &config.catalog.database;
     let state = Catalog::open_read_only(&config.catalog).map(|catalog| match database {
-        Database::Embedded(path) if !path.exists() => "the first sweep will make it",
+        Database::Embedded(path) if !path.exists() => "the first sweep will create it",
         _ if catalog.is_initialised() => "ready",
         _ => "ready for `plan`; run `lakesweep init` before the first sweep",
     });

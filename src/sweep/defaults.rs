@@ -53,12 +53,12 @@ impl Reason for ConfigRequired {
 impl fmt::Display for ConfigRequired {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.path {
-            Some(path) => write!(f, "this catalog has been swept under the config {path}")?,
-            None => f.write_str("lakesweep 0.1 has swept this catalog, perhaps under a config")?,
+            Some(path) => write!(f, "this catalog has been swept with the config {path}")?,
+            None => f.write_str("lakesweep 0.1 has swept this catalog, perhaps with a config")?,
         }
         f.write_str(
-            ", and the defaults could remove what that keeps; give the config with --config, or an \
-             empty file if you do mean the defaults",
+            ", and the default settings could remove what that config keeps; give it with --config, or an \
+             empty file to use the defaults",
         )
     }
 }

@@ -12,12 +12,12 @@ pub enum Error {
     /// The config has no grace, and the run is not forced.
     #[error(
         "grace = \"0s\" would delete writes that are under way, so only `sweep --force` accepts it; \
-         set a grace longer than your longest write or query"
+         set a grace period longer than your longest write or query"
     )]
     NoGrace,
     /// The run is forced, selects no target, and the guards of these targets all refuse.
     #[error(
-        "--force would lift the guards of several targets ({}), so nothing was done; read the \
+        "--force would override the guards of several targets ({}), so nothing was done; read the \
          plan, and add --only with the target that you mean",
         .0.join(", ")
     )]

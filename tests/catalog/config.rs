@@ -55,7 +55,7 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
                 "{}[retention]\nexpire_after = '90d'",
                 "[[catalog.tables]]\nname = 't'\nwhere = 'n > 1'\n"
             ),
-            "rule is the policy",
+            "each entry has its own rule",
         ),
         ("[flink]\noutput = 'x'", "[[name]]"),
         ("[[catalog.tables]]\nname = 't'\ndataset = 'id'", "`dataset` needs `keep`"),

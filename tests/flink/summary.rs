@@ -42,6 +42,12 @@ fn among_forty_pipelines_the_stalled_one_and_the_one_without_state_come_first() 
         assert_eq!(ran.says("38 files").stdout.contains("`lakesweep undo 1 "), command == "sweep");
     }
     site.run(&["runs", "1"]).exits(0).says("no job seen");
+    let status =
+        lines(&site.run(&["status", "--port", "0"]).exits(0).says("checkpoints to `state`"));
+    let mut first = [&status[1], &status[2]];
+    first.sort();
+    assert!(first[0].starts_with("lake/stalled - 1 file (7 B) 1 file (7 B) stalled since"));
+    assert_eq!(first[1], "unseen - - 1 file (7 B) no job seen run 1, done next in 1d");
 }
 
 #[test]
@@ -71,7 +77,10 @@ fn a_stalled_job_stands_out_before_it_holds_anything_back() {
     let site = Site::fleet();
     ["a", "b", "c"].iter().for_each(|name| drop(site.pipeline(name)));
     fs::remove_file(site.path(site.pipeline_of("d", JOB_A, 60 * DAY).orphan)).unwrap();
-    site.run(&["plan"]).exits(0).says("stalled since").says("a job has stopped checkpointing");
+    site.run(&["plan"])
+        .exits(0)
+        .says("stalled since")
+        .says(&format!("job {JOB_A} has stopped checkpointing"));
 }
 
 #[test]

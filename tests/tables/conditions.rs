@@ -183,10 +183,10 @@ fn keys_that_make_no_sense_together_are_refused() {
         ("time = 'at'\nolder_than = '1d'\nper = 'job'", "`per` needs `keep_last`"),
         ("time = 'at'\nkeep_last = 0", "at least 1"),
         ("time = 'at'\nkeep_last = 1\nper = 'AT'", "`per` includes the `time` column"),
-        ("time = 'at'\nkeep_last = 1\ntime_unit = 'days'", "no `time_unit`"),
+        ("time = 'at'\nkeep_last = 1\ntime_unit = 'days'", "not a `time_unit`"),
         ("where = ' ; '", "`where` is empty"),
         ("where = 'x'\ndataset = 'id'", "`dataset` needs `keep`"),
-        ("where = 'x'\ndataset = 'id'\nkeep = 'SELECT 1'", "`where` cannot stand beside it"),
+        ("where = 'x'\ndataset = 'id'\nkeep = 'SELECT 1'", "`where` cannot be combined with it"),
         ("where = 'x'\nwith = 'events(run_id'", "in `with` is not"),
         ("where = 'x'\nwith = 'a(b, c) -> d(e)'", "in `with` is not"),
     ] {

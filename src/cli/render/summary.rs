@@ -12,13 +12,34 @@ const FEW_NAMES: usize = 3;
 pub(super) fn overview(targets: &[TargetSummary], plan: bool) -> String {
     let mut targets: Vec<_> = targets.iter().collect();
     targets.sort_by_key(|target| !target.needs_attention());
-    let rows = targets.into_iter().map(|target| {
-        let [removed, kept, held_back] =
-            [target.removed, target.kept, target.total_held_back()].map(|sum| cell(target, sum));
-        [target.target.clone(), removed, kept, held_back, attention(target)]
+    table(headings(plan), targets.into_iter().map(row)) + "\n"
+}
+
+/// The same for the last run of each target, with two more cells: that run, and when the next is due.
+pub(in crate::cli) fn overview_with_schedule(
+    mut targets: Vec<(TargetSummary, [String; 2])>,
+    plan: bool,
+) -> String {
+    targets.sort_by_key(|(target, _)| !target.needs_attention());
+    let (targets, schedule): (Vec<_>, Vec<_>) = targets.into_iter().unzip();
+    let rows = targets.iter().map(row).zip(schedule);
+    let rows = rows.map(|([name, removed, kept, held, attention], [last, next])| {
+        [name, removed, kept, held, attention, last, next]
     });
+    let [name, removed, kept, held, attention] = headings(plan);
+    let text = table([name, removed, kept, held, attention, "LAST RUN", "SCHEDULE"], rows);
+    format!("{text}\n{}", problems(&targets))
+}
+
+fn headings(plan: bool) -> [&'static str; 5] {
     let removed = if plan { ">TO REMOVE" } else { ">REMOVED" };
-    table(["TARGET", removed, ">KEPT", ">HELD BACK", "NEEDS ATTENTION"], rows) + "\n"
+    ["TARGET", removed, ">KEPT", ">HELD BACK", "NEEDS ATTENTION"]
+}
+
+fn row(target: &TargetSummary) -> [String; 5] {
+    let [removed, kept, held_back] =
+        [target.removed, target.kept, target.total_held_back()].map(|sum| cell(target, sum));
+    [target.target.clone(), removed, kept, held_back, attention(target)]
 }
 
 /// One of a target's amounts, in its own unit.
@@ -35,7 +56,7 @@ fn attention(target: &TargetSummary) -> String {
     add(target.wanted_again > 0, "removed data is needed again");
     add(!target.warnings.is_empty(), "warning");
     match target.activity {
-        Some(JobActivity::Stalled { last_snapshot_at }) => {
+        Some(JobActivity::Stalled { last_snapshot_at, .. }) => {
             words.push(format!("stalled since {last_snapshot_at}"));
         }
         Some(JobActivity::NoJobSeen) => words.push("no job seen".into()),
@@ -77,13 +98,15 @@ fn messages(target: &TargetSummary) -> String {
         add("held back", &group.why);
         add("to free it", &group.remedy);
     }
-    match target.activity.filter(|_| target.held_back.is_empty()) {
-        Some(JobActivity::Stalled { .. }) => add(
+    match target.activity.as_ref().filter(|_| target.held_back.is_empty()) {
+        Some(JobActivity::Stalled { job, .. }) => add(
             "warning",
-            "a job has stopped checkpointing; restart it or, if it will not run again, add it to `retired`",
+            &format!(
+                "job {job} has stopped checkpointing; restart it or, if it will not run again, add it to `retired`"
+            ),
         ),
         Some(JobActivity::NoJobSeen) => {
-            add("warning", "no snapshot is of a job that writes here; is `state` right?");
+            add("warning", "no snapshot belongs to a job that writes here; is `state` right?");
         }
         _ => {}
     }

@@ -121,9 +121,10 @@ impl TreeFacts {
         match self.slowest.values().min_by_key(|job| job.last_snapshot_at) {
             _ if self.is_stopped => JobActivity::Ended,
             _ if self.writers.is_empty() && self.idle_job.is_none() => JobActivity::NoJobSeen,
-            Some(job) if job.has_stalled => {
-                JobActivity::Stalled { last_snapshot_at: job.last_snapshot_at }
-            }
+            Some(job) if job.has_stalled => JobActivity::Stalled {
+                job: job.name.to_string(),
+                last_snapshot_at: job.last_snapshot_at,
+            },
             Some(_) => JobActivity::Checkpointing,
             None => JobActivity::Ended,
         }

@@ -95,7 +95,7 @@ pub(super) fn table(status: &ServiceStatus) -> Markup {
                     tr {
                         th scope="row" {
                             b { (with_line_breaks(&target.name)) }
-                            small { (status.describe_last_run(target)) " · " (next_run(target, now)) }
+                            small { (status.describe_last_run(target)) " · " (target.describe_next_run(now)) }
                         }
                         @for column in &columns { (figure(target, column)) }
                     }
@@ -122,13 +122,6 @@ fn has_rows(target: &TargetStatus) -> bool {
     target.summary.as_ref().is_some_and(|summary| summary.kind == PassKind::Catalog)
 }
 
-fn next_run(target: &TargetStatus, now: Timestamp) -> String {
-    match target.next_run > now {
-        true => format!("next in {}", span(now, target.next_run)),
-        false => "due now".into(),
-    }
-}
-
 fn what_to_do(target: &TargetStatus, summary: &TargetSummary, now: Timestamp) -> Markup {
     let messages = [
         ("Failed", &summary.errors),
@@ -139,11 +132,11 @@ fn what_to_do(target: &TargetStatus, summary: &TargetSummary, now: Timestamp) ->
         @if summary.wanted_again > 0 {
             li { strong { "Something that was removed is needed again." } }
         }
-        @match summary.activity {
-            Some(JobActivity::Stalled { last_snapshot_at }) => li {
-                strong { "Stalled: no checkpoint for " (span(last_snapshot_at, now)) "." }
+        @match &summary.activity {
+            Some(JobActivity::Stalled { job, last_snapshot_at }) => li {
+                strong { "Stalled: no checkpoint for " (span(*last_snapshot_at, now)) "." }
                 @if summary.held_back.is_empty() {
-                    " Restart the job or, if it will not run again, add it to " code { "retired" } "."
+                    " Restart job " code { (Plain(job)) } " or, if it will not run again, add it to " code { "retired" } "."
                 }
             },
             Some(JobActivity::NoJobSeen) => li {
