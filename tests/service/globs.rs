@@ -58,3 +58,21 @@ fn a_match_that_failed_is_retried_alone_and_no_longer_once_it_has_gone() {
     lake.set_clock(NOW + HOUR);
     assert_eq!(pipelines_after(&lake, &replica, &["1 failed", "2 failed", "3 done"]), ["a/out"]);
 }
+
+#[test]
+fn the_series_of_a_match_come_and_go_with_it_whether_the_service_sweeps_or_only_plans() {
+    for start in [Replica::start, Replica::plan_only] {
+        let (lake, _) = lake_with_pipeline();
+        let replica = start(&lake, SETTINGS);
+        let has_series =
+            |name| replica.get("/metrics").1.contains(&format!("target=\"all/{name}/out\",pass="));
+        eventually("the first match has series", || has_series("a"));
+
+        fs::remove_dir_all(lake.path("a/out")).unwrap();
+        Pipeline::new(&lake, "b");
+        lake.set_clock(NOW + 25 * HOUR);
+        eventually("the new match has series", || has_series("b"));
+        let metrics = replica.get("/metrics").1;
+        assert!(!metrics.contains("all/a/out"), "{metrics}");
+    }
+}
