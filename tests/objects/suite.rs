@@ -127,7 +127,7 @@ pub fn sweeps_a_fleet(store: &dyn TestStore) {
         orphans.insert(temporary(name));
     }
     temporary(".hidden");
-    store.put("fleet/no-output/notes", b"");
+    store.put("fleet/no-output/notes", b"no sink writes here");
 
     let state = format!("{address}/fleet-state");
     let config = format!(

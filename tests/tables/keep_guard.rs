@@ -101,7 +101,10 @@ fn force_accepts_the_missing_datasets_once(backend: Backend) {
 
 fn the_plan_gives_the_totals_after_the_grace(backend: Backend) {
     let app = app(backend);
-    app.run(&["plan"]).exits(0).says("would keep 20 rows").says("once every grace has ended");
+    app.run(&["plan"])
+        .exits(0)
+        .says("would keep 20 rows")
+        .says("once every grace period has ended");
     assert_eq!(app.json(&["plan"])["passes"][0]["measures"]["rows_after_grace"], 20);
     assert_eq!(app.sweep_twice(), 20);
 }
