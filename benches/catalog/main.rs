@@ -10,7 +10,6 @@ mod support;
 
 use std::fs;
 use std::process::Stdio;
-use std::time::Duration;
 
 use lakes::{Lake, Postgres};
 use serde_json::Value;
@@ -51,7 +50,7 @@ fn main() {
     if wanted("postgres") {
         race_heading(&format!("PostgreSQL, {} rows", scaled(10_000_000)), USUAL_PEERS);
         for orphans in ORPHANS {
-            let server = Postgres::start(&["shared_buffers=1GB", "max_wal_size=8GB"]);
+            let server = start_postgres();
             let original =
                 Original::build(Some(&server), Shape::usual(scaled(10_000_000), orphans));
             race(&format!("{}% orphans", orphans * 100.0), &original, 3, USUAL_PEERS);
@@ -72,8 +71,13 @@ fn main() {
         );
     }
     if wanted("writer") {
-        beside_a_writer();
+        beside_a_writer("SQLite", None);
+        beside_a_writer("PostgreSQL", Some(&start_postgres()));
     }
+}
+
+fn start_postgres() -> Postgres {
+    Postgres::start(&["shared_buffers=1GB", "max_wal_size=8GB"])
 }
 
 fn race_heading(title: &str, peers: &[Peer]) {
@@ -152,25 +156,30 @@ fn race(name: &str, original: &Original<'_>, rounds: usize, peers: &[Peer]) {
     row(&cells);
 }
 
-/// Another program commits a row every 5 ms, with SQLite's stock busy handler and a 5 s timeout.
-fn beside_a_writer() {
-    let original = Original::build(None, Shape::usual(scaled(4_000_000), 0.45));
+/// Another program updates a random dataset every 5 ms. On SQLite it has the stock busy handler.
+fn beside_a_writer(database: &str, server: Option<&Postgres>) {
+    let shape = Shape::usual(scaled(2_000_000), 0.45);
+    let original = Original::build(server, shape);
     let columns = ["Cleaner", "Took", "Writes", "Median", "p99", "Longest", "Busy errors"];
-    heading("Another program's writes to SQLite during a sweep of 45% orphans", &columns);
+    heading(
+        &format!("Another program's writes to {database} during a sweep of 45% orphans"),
+        &columns,
+    );
     let cleaners: [Peer; 2] = [("lakesweep", |lake, _| drop(sweep(lake))), SINGLE_DELETE];
     for (name, clean) in cleaners {
         let lake = original.copy();
-        let writer = rusqlite::Connection::open(&lake.database).unwrap();
-        writer.busy_timeout(Duration::from_secs(5)).unwrap();
-        writer.execute_batch("PRAGMA synchronous = NORMAL; CREATE TABLE theirs (n)").unwrap();
+        let writer = lake.sql();
+        if server.is_none() {
+            writer.run("PRAGMA synchronous = NORMAL; PRAGMA busy_timeout = 5000");
+        }
         let (mut waits, mut busy) = (Vec::new(), 0);
         let (waits_seen, busy_seen) = (&mut waits, &mut busy);
         let write = move || {
-            let insert = || {
-                *busy_seen +=
-                    u32::from(writer.execute("INSERT INTO theirs VALUES (1)", []).is_err())
-            };
-            waits_seen.push(seconds(insert) * 1000.0);
+            let id = format!("lake.sales.table_{}", 1_000_000 + fastrand::u64(..shape.datasets));
+            let sql =
+                format!("UPDATE datasets SET current_version = current_version WHERE id = '{id}'");
+            let update = || *busy_seen += u32::from(writer.try_run(&sql).is_err());
+            waits_seen.push(seconds(update) * 1000.0);
         };
         let took = watching(write, || seconds(|| clean(&lake, original.cutoff)));
         let [median, p99, longest] =

@@ -128,7 +128,7 @@ impl Case {
 /// A filled database, of which each contestant gets a copy.
 pub struct Database<'a> {
     server: Option<&'a Postgres>,
-    original: Lake,
+    pub original: Lake,
 }
 
 impl<'a> Database<'a> {

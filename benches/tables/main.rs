@@ -21,6 +21,12 @@ fn main() {
     if wanted("postgres") {
         races("PostgreSQL", Some(&server()));
     }
+    if wanted("memory-sqlite") {
+        memory("SQLite", None);
+    }
+    if wanted("memory-postgres") {
+        memory("PostgreSQL", Some(&server()));
+    }
     if wanted("writers") {
         writers::measure(&server());
     }
@@ -60,6 +66,20 @@ fn races(title: &str, server: Option<&Postgres>) {
         &orphans,
         true,
     );
+}
+
+/// The same sweeps at ten times the size, with no peer.
+fn memory(title: &str, server: Option<&Postgres>) {
+    heading(&format!("{title}, at ten times the size"), &["Work", "lakesweep", "Memory"]);
+    let rows = scaled(10_000_000);
+    for (name, case) in [
+        ("Parents with two children", Case::families(rows)),
+        ("`keep_last`", Case::keep_last(rows)),
+        ("`keep`", Case::orphans(5 * rows)),
+    ] {
+        let sweep = timed(&mut Database::build(server, &case).original.command(&["sweep"]));
+        row(&[name.into(), format!("{:.1} s", sweep.seconds), format!("{:.0} MB", sweep.peak_mb)]);
+    }
 }
 
 /// Takes turns with the peer, checks that both leave the same rows, and prints the medians.

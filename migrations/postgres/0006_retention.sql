@@ -30,6 +30,8 @@ CREATE TABLE lakesweep_archived_versions (
     -- Whether the dataset has been made again, so that these numbers now mean other versions.
     superseded    BIGINT NOT NULL DEFAULT 0
 );
+-- A publication of all tables would otherwise forbid deletes, since there is no primary key.
+ALTER TABLE lakesweep_archived_versions REPLICA IDENTITY FULL;
 CREATE INDEX lakesweep_archived_versions_by_batch ON lakesweep_archived_versions (batch);
 CREATE INDEX lakesweep_archived_versions_by_dataset
 ON lakesweep_archived_versions (dataset_id, last_version);

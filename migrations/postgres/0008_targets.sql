@@ -38,3 +38,5 @@ CREATE TABLE lakesweep_clock_jumps (
     skipped_from BIGINT NOT NULL,
     skipped_to   BIGINT NOT NULL
 );
+-- A publication of all tables would otherwise forbid deletes, since there is no primary key.
+ALTER TABLE lakesweep_clock_jumps REPLICA IDENTITY FULL;

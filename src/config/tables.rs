@@ -95,7 +95,7 @@ struct WrittenEntry {
     keep: Option<String>,
     time: Option<String>,
     time_unit: Option<String>,
-    #[serde(default, deserialize_with = "value::optional_duration")]
+    #[serde(default, deserialize_with = "value::optional_retention_period")]
     older_than: Option<Duration>,
     keep_last: Option<i64>,
     #[serde(default, deserialize_with = "value::one_or_many")]

@@ -19,11 +19,15 @@ pub(crate) enum DurationError {
 
 /// Parses `3h`, `7 days` or `1 Hour 30 min`.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, DurationError> {
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+    if has_unit(text, "M") {
         return Err(DurationError::AmbiguousUnit(text.into()));
     }
     humantime::parse_duration(&text.trim().to_lowercase())
         .map_err(|source| DurationError::Malformed { text: text.into(), source })
+}
+
+fn has_unit(text: &str, unit: &str) -> bool {
+    text.split(|c: char| !c.is_alphabetic()).any(|word| word == unit)
 }
 
 /// Reads a duration. For `#[serde(deserialize_with)]`.
@@ -41,6 +45,18 @@ pub(crate) fn optional_duration<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<Option<Duration>, D::Error> {
     duration(input).map(Some)
+}
+
+/// Like [`optional_duration`], for a retention period. There, `6m` may well mean six months.
+pub(crate) fn optional_retention_period<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Duration>, D::Error> {
+    match toml::Value::deserialize(input)? {
+        toml::Value::String(text) if has_unit(&text, "m") && !has_unit(&text, "h") => {
+            Err(de::Error::custom(DurationError::AmbiguousUnit(text)))
+        }
+        value => optional_duration(value).map_err(|error| de::Error::custom(error.message())),
+    }
 }
 
 /// Reads one string, or a list of strings. For `#[serde(deserialize_with)]`.

@@ -20,3 +20,4 @@ mod swept;
 mod triggers;
 mod undo;
 mod upgrade;
+mod upgrade_files;

@@ -238,3 +238,17 @@ fn verifies_the_server_over_tls_and_never_shows_the_password() {
     init("hunter2", "sslmode=disable").exits(1);
     init("hunter3", "").exits(1).says("password authentication failed");
 }
+
+#[test]
+fn sweeps_and_undoes_in_a_database_that_publishes_all_tables() {
+    let fixture = TestCatalog::with_an_orphan(Backend::Postgres);
+    fixture.sql.run("CREATE PUBLICATION everything FOR ALL TABLES");
+    assert_eq!(fixture.sweep(), 10);
+    fixture.run(&["undo", "last"]).exits(0);
+    assert_eq!(fixture.rows(), 20);
+    let without_identity = fixture.sql.rows(
+        "SELECT relname::text FROM pg_class WHERE relkind = 'r' AND relname LIKE 'lakesweep%' AND relreplident <> 'f'
+         AND oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary)",
+    );
+    assert_eq!(without_identity, [""; 0]);
+}

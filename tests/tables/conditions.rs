@@ -180,6 +180,7 @@ fn keys_that_make_no_sense_together_are_refused() {
         ("older_than = '30d'", "`older_than` needs `time`"),
         ("time = 'at'", "`time` needs `older_than` or `keep_last`"),
         ("time = 'at'\nolder_than = 30", "not a duration"),
+        ("time = 'at'\nolder_than = '6m'", "could be minutes or months"),
         ("time = 'at'\nolder_than = '1d'\nper = 'job'", "`per` needs `keep_last`"),
         ("time = 'at'\nkeep_last = 0", "at least 1"),
         ("time = 'at'\nkeep_last = 1\nper = 'AT'", "`per` includes the `time` column"),
