@@ -4,7 +4,8 @@ use std::ops::ControlFlow;
 
 use super::backend::TableBackend;
 use super::backend_of;
-use super::rule::{CompiledRule, Scope, Snapshot, UnwantedRow, shown_columns};
+use super::rule::{CompiledRule, SurveyBasis, UnwantedRow};
+use super::rule_sql::{RowScope, shown_columns};
 use super::table::{ForeignKey, RowAddress, UserTable, all_of, spell_key};
 use crate::catalog::archive::{Removal, RowSelection};
 use crate::catalog::db::Db;
@@ -105,7 +106,7 @@ impl<'a, 'r> RowAccess<'a, 'r> {
     }
 
     /// Whether it is certain that no other connection has written since the survey.
-    pub fn is_unchanged_since(&mut self, survey: &Snapshot) -> Result<bool> {
+    pub fn is_unchanged_since(&mut self, survey: &SurveyBasis) -> Result<bool> {
         let backend = self.backend;
         Ok(survey.change_counter.is_some()
             && backend.change_counter(self.db())? == survey.change_counter)
@@ -222,7 +223,7 @@ impl<'a, 'r> RowAccess<'a, 'r> {
         let backend = self.backend;
         let (list, mut unwanted) = (backend.address_list(&rule.table, rows), Vec::new());
         backend.without_writing(self.db(), &mut |db| {
-            rule.each(db, Scope::Listed, std::slice::from_ref(&list), &mut |row| {
+            rule.each(db, RowScope::Listed, std::slice::from_ref(&list), &mut |row| {
                 unwanted.extend(row.is_understood.then_some(row));
                 Ok(())
             })

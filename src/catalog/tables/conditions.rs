@@ -1,7 +1,7 @@
 //! The SQL of `older_than`, `keep_last` and `where`.
 
 use super::backend::{TableBackend, TimeSql, blame};
-use super::rule::{RuleSql, Scope, shown_columns};
+use super::rule_sql::{RowScope, RuleSql, shown_columns};
 use super::table::{
     Addressing, ColumnKind, UserColumn, UserTable, all_of, column_list, join, quote,
 };
@@ -82,9 +82,9 @@ impl ConditionsSql {
         (!self.table.is_indexed_by(&columns)).then_some(columns)
     }
 
-    fn in_scope(&self, scope: Scope<'_>, alias: &str) -> Option<String> {
+    fn in_scope(&self, scope: RowScope<'_>, alias: &str) -> Option<String> {
         match scope {
-            Scope::Listed => Some(self.backend.is_listed(&self.table, alias, 1)),
+            RowScope::Listed => Some(self.backend.is_listed(&self.table, alias, 1)),
             _ => scope.page_condition(alias),
         }
     }
@@ -95,7 +95,7 @@ impl ConditionsSql {
 
     /// A query for each group in scope, with the time of the oldest of its `rows` newest rows.
     /// That time is NULL, or the group is missing, if it has fewer.
-    fn cutoffs(&self, age: &AgeSql, rows: u64, scope: Scope<'_>) -> String {
+    fn cutoffs(&self, age: &AgeSql, rows: u64, scope: RowScope<'_>) -> String {
         let TimeSql { value, order, is_readable, .. } = &age.peer_time;
         let peers = format!("{} AS {PEER} {}", self.table.source, scope.hint());
         let cutoff = format!("CASE WHEN count(*) = {rows} THEN min(time) END");
@@ -130,7 +130,7 @@ impl ConditionsSql {
             self.table.source,
             all_of(in_scope.clone())
         );
-        if self.has_group_index(age) && !matches!(scope, Scope::Unindexed(_)) {
+        if self.has_group_index(age) && !matches!(scope, RowScope::Unindexed(_)) {
             let same = per
                 .iter()
                 .enumerate()
@@ -159,7 +159,7 @@ fn group_column(index: usize) -> String {
 }
 
 impl RuleSql for ConditionsSql {
-    fn select(&self, scope: Scope<'_>) -> String {
+    fn select(&self, scope: RowScope<'_>) -> String {
         let alias = &self.table.alias;
         let mut from = format!("{} AS {alias} {}", self.table.source, scope.hint());
         let mut conditions = Vec::from_iter(self.in_scope(scope, alias));
@@ -168,7 +168,7 @@ impl RuleSql for ConditionsSql {
             let mut limits = Vec::new();
             if age.has_older_than {
                 // For a list, the addresses are the way in, and not an index on the time.
-                if !matches!(scope, Scope::Listed) {
+                if !matches!(scope, RowScope::Listed) {
                     conditions.push(age.time.may_be_old.clone());
                 }
                 limits.push(age.time.is_old.clone());
@@ -185,7 +185,7 @@ impl RuleSql for ConditionsSql {
                 // Rows that tie with the last one that is kept stay too.
                 limits.push(format!("{} < lakesweep_cutoff", age.time.value));
                 // A batch of few groups is cheap to check again.
-                if !age.per.is_empty() && !matches!(scope, Scope::Listed) {
+                if !age.per.is_empty() && !matches!(scope, RowScope::Listed) {
                     order =
                         format!("ORDER BY {}", join((0..age.per.len()).map(group_column), ", "));
                 }

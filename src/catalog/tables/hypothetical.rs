@@ -1,7 +1,8 @@
 //! Asks `keep` about rows and tables that are not as they are stored: rows in the archive, and
 //! tables as they will be once other entries have been swept.
 
-use super::rule::{CompiledRule, Scope};
+use super::rule::CompiledRule;
+use super::rule_sql::RowScope;
 use super::table::{all_of, join, spell_key};
 use crate::catalog::archive::ArchivedRows;
 use crate::catalog::db::Value;
@@ -107,7 +108,7 @@ impl Catalog {
                 let (name, table) = (format!("lakesweep_gone_{index}"), &rule.table);
                 let gone = format!(
                     "{name} AS MATERIALIZED (SELECT lakesweep_address FROM ({}) AS u WHERE lakesweep_understood)",
-                    rule.sql().select(Scope::All)
+                    rule.sql().select(RowScope::All)
                 );
                 let left = format!(
                     "{} AS (SELECT t.* FROM {} AS t LEFT JOIN {name} ON lakesweep_address = {} \

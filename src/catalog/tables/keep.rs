@@ -4,7 +4,7 @@ use siphasher::sip::SipHasher13;
 
 use super::backend::{KeepMatching, KeepQuery, TableBackend, UnretainedSql, blame};
 use super::backend_of;
-use super::rule::{RuleSql, Scope, shown_columns};
+use super::rule_sql::{RowScope, RuleSql, shown_columns};
 use super::table::{UserColumn, UserTable, all_of, column_list, join, spell_key};
 use crate::catalog::db::Db;
 use crate::catalog::{Error, Result};
@@ -112,9 +112,9 @@ impl KeepSql {
 }
 
 impl RuleSql for KeepSql {
-    fn select(&self, scope: Scope<'_>) -> String {
+    fn select(&self, scope: RowScope<'_>) -> String {
         let Self { backend, query, .. } = self;
-        let (key, only_listed) = (self.key(), matches!(scope, Scope::Listed));
+        let (key, only_listed) = (self.key(), matches!(scope, RowScope::Listed));
         let UnretainedSql { with, mut from, condition, is_listed, is_comparable } =
             self.matching.unretained(query, only_listed, scope.hint());
         let in_scope = all_of(scope.page_condition("t").into_iter().chain([self.is_complete()]));

@@ -8,6 +8,7 @@ mod keep;
 mod marks;
 mod postgres;
 mod rule;
+mod rule_sql;
 mod sightings;
 mod sqlite;
 mod table;
@@ -16,7 +17,7 @@ pub(crate) use access::{Deletion, KeyLink, Nulling, RowAccess};
 pub(crate) use backend::OpenWriter;
 pub(crate) use hypothetical::ArchivedKeys;
 pub(crate) use marks::RowMarks;
-pub(crate) use rule::{CompiledRule, Snapshot, UnwantedRow};
+pub(crate) use rule::{CompiledRule, SurveyBasis, UnwantedRow};
 pub(crate) use sightings::{GuardRecord, SightingBucket};
 pub(crate) use table::{ColumnKind, ForeignKey, OnDelete, RowAddress, UserColumn, UserTable};
 

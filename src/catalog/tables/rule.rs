@@ -8,7 +8,8 @@ use siphasher::sip::SipHasher13;
 use super::backend::{TableBackend, blame};
 use super::conditions::ConditionsSql;
 use super::keep::KeepSql;
-use super::table::{RowAddress, UserColumn, UserTable, all_of, join, spell_key};
+use super::rule_sql::{RowScope, RuleSql};
+use super::table::{RowAddress, UserColumn, UserTable, all_of, spell_key};
 use super::{MissingIndex, backend_of};
 use crate::catalog::db::{Db, Row, Value};
 use crate::catalog::{Catalog, Error, Result};
@@ -36,59 +37,13 @@ pub(crate) struct UnwantedRow {
     pub fingerprint: u64,
 }
 
-/// What a later transaction needs to know of the moment of a survey.
+/// What a survey read, so that a later transaction can tell whether its result still holds.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Snapshot {
+pub(crate) struct SurveyBasis {
     /// The quoted names of the tables in which a write could make an unwanted row wanted, other
     /// than by changing that row.
     pub tables_read: Vec<String>,
     pub(super) change_counter: Option<i64>,
-}
-
-/// Which rows of the table a query covers.
-#[derive(Clone, Copy)]
-pub(super) enum Scope<'a> {
-    All,
-    /// All, read without any index. The text must follow the table's alias.
-    Unindexed(&'a str),
-    /// Those with a value in this column from `$1` on and, unless it is the last page, before `$2`.
-    Page {
-        column: &'a UserColumn,
-        is_last: bool,
-    },
-    /// Those whose addresses are in `$1`.
-    Listed,
-}
-
-impl Scope<'_> {
-    /// The condition for a page, on the row called `alias`.
-    pub fn page_condition(self, alias: &str) -> Option<String> {
-        let Self::Page { column, is_last } = self else { return None };
-        let column = column.of(alias);
-        Some(if is_last {
-            format!("{column} >= $1")
-        } else {
-            format!("{column} >= $1 AND {column} < $2")
-        })
-    }
-
-    pub fn hint(&self) -> &str {
-        if let Self::Unindexed(hint) = self { hint } else { "" }
-    }
-}
-
-/// The SQL of one kind of rule.
-pub(super) trait RuleSql: Send + Sync {
-    /// A query for the unwanted rows. Its columns are `lakesweep_address`, `lakesweep_understood`,
-    /// `is_listed`,
-    /// `dataset_rows`, the version, the id, and then anything more that [`Self::hashed_from`] covers.
-    fn select(&self, scope: Scope<'_>) -> String;
-    /// How many columns the id has.
-    fn id_width(&self) -> usize;
-    /// How many of the columns from the id on are left out of the fingerprint, if there is one.
-    fn hashed_from(&self) -> Option<usize>;
-    /// A column by whose ranges the table can be surveyed piece by piece, at little extra cost.
-    fn page_column(&self) -> Option<&UserColumn>;
 }
 
 enum RuleKind {
@@ -134,7 +89,7 @@ impl Catalog {
         &mut self,
         rule: &CompiledRule,
         mut visit: impl FnMut(UnwantedRow) -> Result<()>,
-    ) -> Result<Snapshot> {
+    ) -> Result<SurveyBasis> {
         let backend = rule.backend;
         let (change_counter, blocks_writers) = self.read(|db| {
             Ok::<_, Error>((backend.change_counter(db)?, backend.reads_block_writers(db)?))
@@ -143,11 +98,11 @@ impl Catalog {
         match rule.sql().page_column().filter(|_| blocks_writers) {
             Some(column) => self.survey_in_pages(rule, column, &mut visit)?,
             None => tables_read.extend(self.read(|db| {
-                rule.each(db, Scope::All, &[], &mut visit)?;
+                rule.each(db, RowScope::All, &[], &mut visit)?;
                 backend.tables_read(db, Some(&rule.table))
             })?),
         }
-        Ok(Snapshot { tables_read, change_counter })
+        Ok(SurveyBasis { tables_read, change_counter })
     }
 
     /// Each page is a transaction of its own, so writers get in between them.
@@ -172,7 +127,7 @@ impl Catalog {
             start = self.read(|db| {
                 let end = bound(db, &next, std::slice::from_ref(&from))?;
                 let bounds: Vec<_> = [from].into_iter().chain(end.clone()).collect();
-                rule.each(db, Scope::Page { column, is_last: end.is_none() }, &bounds, visit)?;
+                rule.each(db, RowScope::Page { column, is_last: end.is_none() }, &bounds, visit)?;
                 Ok::<_, Error>(end)
             })?;
         }
@@ -193,9 +148,9 @@ impl Catalog {
                 })?;
                 Ok::<_, Error>(sum)
             };
-            let with_indexes = digest(db, Scope::All)?;
+            let with_indexes = digest(db, RowScope::All)?;
             let hint = rule.backend.avoid_indexes(db)?;
-            if digest(db, Scope::Unindexed(hint))? != with_indexes {
+            if digest(db, RowScope::Unindexed(hint))? != with_indexes {
                 return Ok(None);
             }
             db.scalar(&format!("SELECT count(*) FROM {}", rule.table.source), &[])
@@ -285,7 +240,7 @@ impl CompiledRule {
     pub(super) fn each(
         &self,
         db: &mut Db,
-        scope: Scope<'_>,
+        scope: RowScope<'_>,
         params: &[Value],
         visit: &mut dyn FnMut(UnwantedRow) -> Result<()>,
     ) -> Result<()> {
@@ -335,13 +290,4 @@ fn fingerprint<'a>(values: impl Iterator<Item = &'a Value>) -> u64 {
         hasher.write(bytes);
     }
     hasher.finish()
-}
-
-/// Expressions that show the values of these columns, each preceded by a comma.
-pub(super) fn shown_columns(
-    backend: &dyn TableBackend,
-    columns: &[&UserColumn],
-    alias: &str,
-) -> String {
-    join(columns.iter().map(|column| format!(", {}", backend.shown(column, alias))), "")
 }

@@ -238,7 +238,7 @@ impl TableBatch<'_, '_, '_, '_> {
         let members = self.families.members.iter().enumerate();
         let members: Vec<_> =
             members.filter(|(_, m)| m.table == entry.table).map(|(id, _)| id).collect();
-        if members.is_empty() || self.access.is_unchanged_since(&entry.snapshot)? {
+        if members.is_empty() || self.access.is_unchanged_since(&entry.basis)? {
             return Ok(());
         }
         let pins = if entry.config.is_keep() { self.access.pins(None)? } else { Vec::new() };

@@ -189,7 +189,7 @@ fn watched_tables(scope: RemovalScope<'_>, reach: &[TableId]) -> Vec<String> {
     let mut tables = Vec::new();
     for &table in reach {
         if let Some(entry) = scope.entry_for(table) {
-            tables.extend(entry.snapshot.tables_read.iter().cloned());
+            tables.extend(entry.basis.tables_read.iter().cloned());
             tables.extend(entry.config.is_keep().then(|| "lakesweep_pins".into()));
         }
         let undeclared =

@@ -9,7 +9,7 @@ use super::reason::RowReason;
 use super::sightings::{Fingerprints, Sightings};
 use super::spool::{Spool, SpoolFile};
 use super::tally::Tally;
-use crate::catalog::tables::{CompiledRule, GuardRecord, Snapshot, UnwantedRow};
+use crate::catalog::tables::{CompiledRule, GuardRecord, SurveyBasis, UnwantedRow};
 use crate::catalog::{Error, Result};
 use crate::config::OwnTable;
 use crate::config::tables::{Conditions, TableRule};
@@ -27,7 +27,7 @@ pub(super) struct SurveyedEntry<'a> {
     pub config: &'a OwnTable,
     pub table: TableId,
     pub rule: CompiledRule,
-    pub snapshot: Snapshot,
+    pub basis: SurveyBasis,
     pub candidates: Spool<Candidate>,
     /// How many of the candidates are still in their grace.
     pub in_grace: u64,
@@ -49,16 +49,16 @@ impl<'a> SurveyedEntry<'a> {
         }
         let (file, tick, is_keep) =
             (SpoolFile::default(), run.tick("reading keys"), config.is_keep());
-        let (snapshot, found) = run.with_retry(|catalog| {
+        let (basis, found) = run.with_retry(|catalog| {
             let mut found = Found::new(&file);
-            let snapshot = catalog.survey_table(&rule, |row| {
+            let basis = catalog.survey_table(&rule, |row| {
                 let seen = found.unwanted.len() + found.not_understood.len() + 1;
                 if seen % TICK_ROWS == 0 {
                     tick(seen)?;
                 }
                 found.add(row, is_keep)
             })?;
-            Ok((snapshot, found))
+            Ok((basis, found))
         })?;
 
         let doubt = match &config.rule {
@@ -77,7 +77,7 @@ impl<'a> SurveyedEntry<'a> {
                 config,
                 table,
                 rule,
-                snapshot,
+                basis,
                 candidates: unwanted,
                 in_grace: 0,
                 memory: None,
@@ -99,7 +99,7 @@ impl<'a> SurveyedEntry<'a> {
             config,
             table,
             rule,
-            snapshot,
+            basis,
             candidates,
             in_grace,
             memory: Some((sightings, guard)),

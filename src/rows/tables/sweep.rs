@@ -7,7 +7,7 @@ use super::graph::{FamilyTables, TableGraph, TableId};
 use super::removal;
 use super::scope::{RemovalScope, ScopeMode};
 use super::survey::SurveyedEntry;
-use super::tally::{Detail, Tally};
+use super::tally::{RowDetail, Tally};
 use super::wanted_again;
 use crate::catalog;
 use crate::catalog::tables::CompiledRule;
@@ -35,7 +35,7 @@ pub(super) struct TableSweep<'a> {
 }
 
 impl<'a> TableSweep<'a> {
-    pub fn new(run: &mut Run<'_>, config: &'a Config, detail: Detail) -> catalog::Result<Self> {
+    pub fn new(run: &mut Run<'_>, config: &'a Config, detail: RowDetail) -> catalog::Result<Self> {
         let entries = &config.catalog.tables;
         let graph = run.with_retry(|catalog| TableGraph::read(catalog, entries))?;
         let tally = Tally::new(&graph, entries, detail);
@@ -121,7 +121,7 @@ impl<'a> TableSweep<'a> {
         }
         if run.is_plan() {
             self.remove(run, &entries, &self.marks, &self.tally, ScopeMode::Plan)?;
-            if let (Detail::Deleted(rows), Some(list)) =
+            if let (RowDetail::Deleted(rows), Some(list)) =
                 (self.tally.take_detail(), run.control.list)
             {
                 rows.iter().try_for_each(|row| row.map(|(table, key)| list(&table, &key)))?;
@@ -198,7 +198,7 @@ impl<'a> TableSweep<'a> {
         if entries.iter().all(|entry| entry.in_grace == 0) {
             return Ok(());
         }
-        let later = Tally::new(&self.graph, self.entries, Detail::Nothing);
+        let later = Tally::new(&self.graph, self.entries, RowDetail::Nothing);
         self.remove(run, entries, &self.forecast_marks, &later, ScopeMode::Forecast)?;
         for table in 0..self.graph.tables.len() {
             let rows = later.take_pass(table).total(Outcome::Deleted).count;
@@ -301,7 +301,7 @@ impl<'a> TableSweep<'a> {
         let Some(entry) = entries.iter().find(|entry| entry.table == root) else {
             return Ok(Vec::new());
         };
-        let Detail::Verdicts { mut verdicts, .. } = self.tally.take_detail() else {
+        let RowDetail::Verdicts { mut verdicts, .. } = self.tally.take_detail() else {
             return Ok(Vec::new());
         };
         verdicts.retain(|verdict| verdict.place == entry.config.name);

@@ -18,11 +18,11 @@ pub(super) struct Tally(Mutex<TallyState>);
 struct TallyState {
     /// By [`TableId`].
     passes: Vec<Pass>,
-    detail: Detail,
+    detail: RowDetail,
 }
 
 /// What is kept of single rows, besides the examples in the passes.
-pub(super) enum Detail {
+pub(super) enum RowDetail {
     Nothing,
     /// For `plan --list`: the table and the name of every row that goes.
     Deleted(Spool<(String, String)>),
@@ -33,7 +33,7 @@ pub(super) enum Detail {
     },
 }
 
-impl Detail {
+impl RowDetail {
     pub fn deleted() -> Self {
         Self::Deleted(Spool::new(&SpoolFile::default()))
     }
@@ -44,7 +44,7 @@ impl Detail {
 }
 
 impl Tally {
-    pub fn new(graph: &TableGraph, entries: &[OwnTable], detail: Detail) -> Self {
+    pub fn new(graph: &TableGraph, entries: &[OwnTable], detail: RowDetail) -> Self {
         let passes = graph.tables.iter().enumerate().map(|(id, table)| match graph.entry_of(id) {
             Some(entry) => Pass::new(&entries[entry].name, PassKind::Catalog, &entries[entry].name),
             None => Pass::new("", PassKind::Catalog, &table.name),
@@ -69,12 +69,12 @@ impl Tally {
     }
 
     /// Takes the details so far, and starts afresh.
-    pub fn take_detail(&self) -> Detail {
+    pub fn take_detail(&self) -> RowDetail {
         let detail = &mut self.lock().detail;
         let blank = match detail {
-            Detail::Nothing => Detail::Nothing,
-            Detail::Deleted(_) => Detail::deleted(),
-            Detail::Verdicts { id, .. } => Detail::verdicts_on(id),
+            RowDetail::Nothing => RowDetail::Nothing,
+            RowDetail::Deleted(_) => RowDetail::deleted(),
+            RowDetail::Verdicts { id, .. } => RowDetail::verdicts_on(id),
         };
         std::mem::replace(detail, blank)
     }
@@ -85,10 +85,10 @@ impl Tally {
         let pass = &mut passes[table];
         pass.record(outcome, &reason, row, one);
         match detail {
-            Detail::Deleted(rows) if outcome == Outcome::Deleted => {
+            RowDetail::Deleted(rows) if outcome == Outcome::Deleted => {
                 rows.push(&(pass.place.clone(), row.to_string()))?;
             }
-            Detail::Verdicts { id, verdicts } if id == row.id => {
+            RowDetail::Verdicts { id, verdicts } if id == row.id => {
                 let verdict = Action::new(outcome, &reason, &pass.place, row, one);
                 let is_same = |last: &&mut Action| {
                     **last == Action { amount: last.amount, ..verdict.clone() }
@@ -107,7 +107,7 @@ impl Tally {
     pub fn ids_wanted(&self, table: TableId) -> usize {
         let state = self.lock();
         match state.detail {
-            Detail::Deleted(_) => usize::MAX,
+            RowDetail::Deleted(_) => usize::MAX,
             _ => SAMPLE_ROWS.saturating_sub(state.passes[table].total(Outcome::Deleted).count)
                 as usize,
         }

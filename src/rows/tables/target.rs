@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::check;
 use super::sweep::TableSweep;
-use super::tally::Detail;
+use super::tally::RowDetail;
 use crate::catalog;
 use crate::catalog::archive::NoHooks;
 use crate::config::Config;
@@ -49,7 +49,7 @@ impl<'a> TableTarget<'a> {
         let mut sweep = self.shared.sweep.borrow_mut();
         if sweep.is_none() {
             let detail =
-                if run.control.list.is_some() { Detail::deleted() } else { Detail::Nothing };
+                if run.control.list.is_some() { RowDetail::deleted() } else { RowDetail::Nothing };
             *sweep = Some(TableSweep::new(run, self.shared.config, detail)?);
         }
         Ok(RefMut::map(sweep, |sweep| sweep.as_mut().expect("it has just been made")))
@@ -99,7 +99,7 @@ impl Target for TableTarget<'_> {
     }
 
     fn explain(&self, run: &mut Run<'_>, subject: &str) -> catalog::Result<Explanation> {
-        let sweep = TableSweep::new(run, self.shared.config, Detail::verdicts_on(subject))?;
+        let sweep = TableSweep::new(run, self.shared.config, RowDetail::verdicts_on(subject))?;
         match sweep.explain(run, self.index, subject) {
             Ok(verdicts) => Ok(verdicts.into()),
             Err(Halt::Catalog(error)) => Err(error),

@@ -1,20 +1,25 @@
 //! The archive on SQLite. Rows are read into this process, encoded and compressed.
 
-use std::io::{Read, Write};
+mod encoder;
+mod foreign_keys;
+mod layout;
+
+use std::io::Read;
 
 use snap::read::FrameDecoder;
-use snap::write::FrameEncoder;
 
 use super::{
     ArchiveBackend, BatchWriter, DeleteCounts, RowsToRestore, StoredPart, TableLayout,
-    comma_separated, no_such_table, null_assignments, quote, skipped_by_trigger,
+    comma_separated, null_assignments, quote, skipped_by_trigger,
 };
-use crate::catalog::archive::format;
 use crate::catalog::archive::part::{
-    ArchivedColumn, ArchivedRows, BatchId, Link, PartHeader, RowSelection,
+    ArchivedColumn, ArchivedRows, BatchId, PartHeader, RowSelection,
 };
 use crate::catalog::db::{Db, Value, params};
 use crate::catalog::{Error, Result};
+use encoder::PartEncoder;
+use foreign_keys::{require_parents, satisfied_keys};
+use layout::{layout, unquote};
 
 pub(super) struct SqliteArchive;
 
@@ -182,60 +187,6 @@ impl ArchiveBackend for SqliteArchive {
     }
 }
 
-/// Encodes and compresses the rows of one part.
-struct PartEncoder {
-    compressor: FrameEncoder<Vec<u8>>,
-    row: Vec<u8>,
-    row_count: u64,
-    raw_bytes: u64,
-}
-
-impl PartEncoder {
-    fn new() -> Self {
-        Self {
-            compressor: FrameEncoder::new(Vec::new()),
-            row: Vec::new(),
-            row_count: 0,
-            raw_bytes: 0,
-        }
-    }
-
-    fn of_query(db: &mut Db, sql: &str, sets: &[&[Value]], max_bytes: u64) -> Result<Self> {
-        let mut encoder = Self::new();
-        db.each_many(sql, sets, |_, row| {
-            encoder.add(row.0);
-            if encoder.raw_bytes > max_bytes { Err(Error::TooLarge) } else { Ok(()) }
-        })?;
-        Ok(encoder)
-    }
-
-    fn add(&mut self, row: &[Value]) {
-        self.row.clear();
-        format::encode(row, &mut self.row);
-        self.compressor.write_all(&self.row).expect("writing to memory cannot fail");
-        self.row_count += 1;
-        self.raw_bytes += self.row.len() as u64;
-    }
-
-    fn store(
-        self,
-        db: &mut Db,
-        table: &str,
-        header: &PartHeader,
-        batch: &mut BatchWriter,
-    ) -> Result<()> {
-        if self.row_count == 0 {
-            return Ok(());
-        }
-        let data = self.compressor.into_inner().expect("writing to memory cannot fail");
-        batch.count_part(self.raw_bytes, data.len() as u64);
-        let sql = "INSERT INTO lakesweep_archive_parts (batch, table_name, header, row_count, data) \
-                   VALUES ($1, $2, $3, $4, $5)";
-        db.execute(sql, &params![batch.id.0, table, header.to_json(), self.row_count, data])?;
-        Ok(())
-    }
-}
-
 /// Runs `delete`, and returns exactly the rows that it removed.
 fn read_and_delete(
     db: &mut Db,
@@ -264,60 +215,6 @@ fn select(RowSelection { table, condition, .. }: RowSelection<'_>, header: &Part
     format!("SELECT {} FROM {table} AS t WHERE {condition}", comma_separated(columns))
 }
 
-/// The name that pragmas take, from one that is ready for SQL.
-fn unquote(table: &str) -> String {
-    let inner = table.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    inner.map_or(table.into(), |inner| inner.replace("\"\"", "\""))
-}
-
-fn layout(db: &mut Db, table: &str) -> Result<TableLayout> {
-    let name = params![unquote(table)];
-    let triggers = "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' \
-                    AND tbl_name = $1 COLLATE NOCASE AND sql LIKE '%delete%'";
-    let mut layout = TableLayout {
-        target: table.into(),
-        has_delete_trigger: db.scalar::<i64>(triggers, &name)?.is_some(),
-        counted_as: unquote(table).to_ascii_lowercase(),
-        ..Default::default()
-    };
-    let mut names_in_use = Vec::new();
-    let sql = "SELECT name, type, \"notnull\" AND dflt_value IS NULL, pk > 0, hidden = 0 \
-               FROM pragma_table_xinfo($1) ORDER BY cid";
-    db.each(sql, &name, |row| {
-        let column = ArchivedColumn { name: row.get(0)?, type_name: row.get(1)?, is_rowid: false };
-        let (is_required, is_key, holds_data): (bool, bool, bool) =
-            (row.get(2)?, row.get(3)?, row.get(4)?);
-        names_in_use.push(column.name.to_lowercase());
-        if holds_data {
-            layout.required.extend(is_required.then(|| column.name.clone()));
-            layout.key.extend(is_key.then(|| column.clone()));
-            layout.columns.push(column);
-        }
-        Ok(())
-    })?;
-    if layout.columns.is_empty() {
-        return Err(no_such_table(table));
-    }
-
-    // A primary key with no index of its own is the rowid under another name. If its index ends
-    // in the rowid (column -1), the table has a hidden one.
-    let sql = "SELECT min(c.cid) FROM pragma_index_list($1) i, pragma_index_xinfo(i.name) c \
-               WHERE i.origin = 'pk'";
-    let lowest_key_column: Option<i64> = db.scalar(sql, &name)?.flatten();
-    let has_hidden_rowid = layout.key.is_empty() || lowest_key_column == Some(-1);
-    let mut rowid_names = ["_rowid_", "rowid", "oid"].into_iter();
-    let rowid_name = rowid_names.find(|name| !names_in_use.iter().any(|used| used == name));
-    if let Some(name) = rowid_name.filter(|_| has_hidden_rowid) {
-        let rowid =
-            ArchivedColumn { name: name.into(), type_name: "INTEGER".into(), is_rowid: true };
-        if layout.key.is_empty() {
-            layout.key.push(rowid.clone());
-        }
-        layout.columns.insert(0, rowid);
-    }
-    Ok(layout)
-}
-
 /// The clause that overrules a table's own `ON CONFLICT REPLACE`. It would overrule those in
 /// triggers too, so it is empty for a table that has none.
 fn never_replace(db: &mut Db, table: &str) -> Result<&'static str> {
@@ -344,86 +241,4 @@ fn insert_statement(db: &mut Db, rows: &RowsToRestore<'_>) -> Result<String> {
     let (values, conflict) =
         (comma_separated(columns.iter().map(value)), never_replace(db, table)?);
     Ok(format!("INSERT {conflict} INTO {table} ({names}) VALUES ({values})"))
-}
-
-/// The declared foreign keys of a table, where their parent table and its key exist.
-fn foreign_keys(db: &mut Db, table: &str) -> Result<Vec<Link>> {
-    let sql = "SELECT k.id, k.\"table\", k.\"from\", \
-                   (SELECT c.name FROM pragma_table_xinfo(k.\"table\") c \
-                    WHERE coalesce(c.name = k.\"to\" COLLATE NOCASE, c.pk = k.seq + 1)) \
-               FROM pragma_foreign_key_list($1) k ORDER BY k.id, k.seq";
-    let pairs: Vec<(i64, String, String, Option<String>)> =
-        db.rows(sql, &params![unquote(table)], |row| {
-            Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?))
-        })?;
-    let keys = pairs.chunk_by(|a, b| a.0 == b.0).filter_map(|pairs| {
-        Some(Link {
-            child: table.into(),
-            child_columns: pairs.iter().map(|pair| pair.2.clone()).collect(),
-            parent: quote(&pairs[0].1),
-            parent_columns: pairs.iter().map(|pair| pair.3.clone()).collect::<Option<_>>()?,
-        })
-    });
-    Ok(keys.collect())
-}
-
-/// The condition that `values`, none of which is NULL, match no row of a key's parent table.
-fn lacks_parent(key: &Link, values: &[String]) -> String {
-    let present: Vec<_> = values.iter().map(|value| format!("{value} IS NOT NULL")).collect();
-    let columns = comma_separated(key.parent_columns.iter().map(|c| format!("p.{}", quote(c))));
-    let (present, parent, values) = (present.join(" AND "), &key.parent, values.join(", "));
-    format!("{present} AND NOT EXISTS (SELECT 1 FROM {parent} AS p WHERE ({columns}) = ({values}))")
-}
-
-/// The foreign keys that all selected rows satisfy, leaving out keys into `deleted_together`.
-///
-/// An application that runs with foreign keys off can have rows that never had a parent. Those
-/// must come back as they were, so undo insists only on the keys that are returned here.
-fn satisfied_keys(
-    db: &mut Db,
-    RowSelection { table, condition, .. }: RowSelection<'_>,
-    sets: &[&[Value]],
-    deleted_together: &[&str],
-) -> Result<Vec<Link>> {
-    let mut satisfied = Vec::new();
-    for key in foreign_keys(db, table)? {
-        let parent = unquote(&key.parent);
-        if deleted_together.iter().any(|table| unquote(table).eq_ignore_ascii_case(&parent)) {
-            continue;
-        }
-        let values: Vec<_> = key.child_columns.iter().map(|c| format!("t.{}", quote(c))).collect();
-        let dangling = lacks_parent(&key, &values);
-        let sql = format!("SELECT 1 FROM {table} AS t WHERE ({condition}) AND {dangling} LIMIT 1");
-        if !returns_any_row(db, &sql, sets)? {
-            satisfied.push(key);
-        }
-    }
-    Ok(satisfied)
-}
-
-fn require_parents(db: &mut Db, rows: &RowsToRestore<'_>) -> Result<()> {
-    let satisfied = &rows.part.header.satisfied_keys;
-    if satisfied.is_empty() {
-        return Ok(());
-    }
-    for key in foreign_keys(db, &rows.part.table)?.iter().filter(|key| satisfied.contains(key)) {
-        let Some(positions) = rows.part.positions(&key.child_columns) else { continue };
-        let values: Vec<_> =
-            positions.iter().map(|position| format!("${}", position + 1)).collect();
-        let sql = format!("SELECT 1 WHERE {}", lacks_parent(key, &values));
-        if returns_any_row(db, &sql, &rows.rows)? {
-            let problem = format!("{} points at a row of {} that is gone", key.child, key.parent);
-            return Err(Error::Rejected(problem.into()));
-        }
-    }
-    Ok(())
-}
-
-fn returns_any_row(db: &mut Db, sql: &str, sets: &[&[Value]]) -> Result<bool> {
-    let mut found = false;
-    db.each_many(sql, sets, |_, _| {
-        found = true;
-        Ok(())
-    })?;
-    Ok(found)
 }

@@ -89,7 +89,7 @@ fn kind_of(declared_type: &str) -> ColumnKind {
 }
 
 pub(super) fn foreign_keys_to(db: &mut Db, table: &UserTable) -> Result<Vec<ForeignKey>> {
-    struct Part {
+    struct KeyColumnPair {
         key: (String, i64),
         on_delete: String,
         child_column: String,
@@ -100,7 +100,7 @@ pub(super) fn foreign_keys_to(db: &mut Db, table: &UserTable) -> Result<Vec<Fore
                WHERE t.type = 'table' AND f.\"table\" = $1 COLLATE NOCASE ORDER BY 1, 2, f.seq";
     let parts = db.rows(sql, &params![&table.name], |row| {
         let (key, on_delete) = ((row.get(0)?, row.get(1)?), row.get(2)?);
-        Ok(Part { key, on_delete, child_column: row.get(3)?, parent_column: row.get(4)? })
+        Ok(KeyColumnPair { key, on_delete, child_column: row.get(3)?, parent_column: row.get(4)? })
     })?;
     let keys = parts.chunk_by(|a, b| a.key == b.key).map(|parts| {
         let child_columns: Vec<_> = parts.iter().map(|part| part.child_column.clone()).collect();
