@@ -7,13 +7,13 @@
 #[path = "../../src/flink/format/mod.rs"]
 mod format;
 
-use format::metadata::{self, Layout, Owner, StateFile, Visitor};
+use format::metadata::{self, MetadataLayout, StateFile, StateOwner, Visitor};
 
 #[derive(Default)]
 struct Files(Vec<StateFile>);
 
 impl Visitor for Files {
-    fn file(&mut self, _: Option<Owner>, file: StateFile) {
+    fn file(&mut self, _: Option<StateOwner>, file: StateFile) {
         self.0.push(file);
     }
 }
@@ -21,10 +21,16 @@ impl Visitor for Files {
 /// The files of a `_metadata` with one subtask, whose state after its operator state is `rest`.
 fn files_in(rest: &[u8]) -> Option<Vec<StateFile>> {
     let one = 1_u32.to_be_bytes();
-    let start: [&[u8]; 6] =
-        [&[0x49, 0x60, 0x67, 0x2d, 0, 0, 0, 3], &[0; 8 + 4], &one, &[0; 16 + 8 + 1], &one, &[0; 4 + 8]];
+    let start: [&[u8]; 6] = [
+        &[0x49, 0x60, 0x67, 0x2d, 0, 0, 0, 3],
+        &[0; 8 + 4],
+        &one,
+        &[0; 16 + 8 + 1],
+        &one,
+        &[0; 4 + 8],
+    ];
     let (bytes, mut files) = ([&start.concat(), rest].concat(), Files::default());
-    metadata::read_as(Layout::Current, &bytes[..], &mut files).ok().map(|_| files.0)
+    metadata::read_as(MetadataLayout::Current, &bytes[..], &mut files).ok().map(|_| files.0)
 }
 
 libfuzzer_sys::fuzz_target!(|handle: &[u8]| {

@@ -18,7 +18,9 @@ fn finds(mut state: &[u8]) -> bool {
     let searched = search(&mut state, Wanted { buckets: true, uploads: true }, |mention| {
         if let Mention::Uuid { id, before } = mention {
             found |= id == ID;
-            std::hint::black_box(Reference::ending_after(before).map(|found| found.is_in_progress()));
+            std::hint::black_box(
+                Reference::ending_after(before).map(|found| found.is_in_progress()),
+            );
         }
     });
     found && searched.is_ok()
