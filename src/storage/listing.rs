@@ -11,6 +11,9 @@ use std::sync::Arc;
 use super::batch::QUARANTINE_FOLDER;
 use crate::time::Timestamp;
 
+/// A listing of more files than this leaves megabytes of freed memory behind.
+pub(super) const LARGE_LISTING: usize = 200_000;
+
 /// Called before each folder is listed and each block is read. Once it returns true, the work fails.
 pub(crate) type Stop<'a> = &'a (dyn Fn() -> bool + Sync);
 
@@ -107,16 +110,6 @@ impl Listing {
     /// The result of a walk that could not list its top folder.
     pub(super) fn failed(error: io::Error) -> Self {
         Self { failures: vec![(PathBuf::new(), error)], ..Self::default() }
-    }
-}
-
-/// After a listing of this many files, gives back what the worker threads have freed. It is in their
-/// heaps, which other threads cannot reuse.
-pub(super) fn release_workers_memory(files: usize) {
-    /// A listing of more files than this leaves megabytes of freed memory behind.
-    const LARGE_LISTING: usize = 200_000;
-    if files > LARGE_LISTING {
-        crate::memory::release_free_pages();
     }
 }
 

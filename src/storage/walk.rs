@@ -11,8 +11,8 @@ use rayon::prelude::*;
 
 use super::folder::Handle;
 use super::listing::{
-    EntryKind, Filter, FolderNames, ListedFile, Listing, Stat, Stop, if_present, is_skipped_folder,
-    release_workers_memory,
+    EntryKind, Filter, FolderNames, LARGE_LISTING, ListedFile, Listing, Stat, Stop, if_present,
+    is_skipped_folder,
 };
 use super::workers::Workers;
 
@@ -43,7 +43,10 @@ pub(super) fn walk(
         all.failures.extend(folder.failures);
         all.files_seen += folder.files_seen;
     }
-    release_workers_memory(all.files.len());
+    // The folders' own lists were in the heaps of the worker threads, which this one cannot reuse.
+    if all.files.len() > LARGE_LISTING {
+        crate::memory::release_free_pages();
+    }
     all
 }
 

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::storage::listing::{FolderNames, ListedFile, Listing, release_workers_memory};
+use crate::storage::listing::{FolderNames, LARGE_LISTING, ListedFile, Listing};
 use crate::time::Timestamp;
 
+/// A folder with fewer files than this is cheap to copy.
 const SMALL_FOLDER: usize = 4096;
 
 #[derive(Default)]
@@ -39,13 +40,18 @@ impl ListingBuilder {
         self.folder("");
         let mut listing = Listing { files_seen: self.files_seen, ..Listing::default() };
         let count = self.folders.values().map(|folder| folder.files.len()).sum();
-        release_workers_memory(count);
         listing.files.reserve_exact(count);
+        let mut released_at = 0;
         for (path, FolderBuilder { mut names, mut files }) in self.folders {
             let name_at = |at: &Range<u32>| &names[at.start as usize..at.end as usize];
             files.sort_by(|a, b| name_at(&a.0).cmp(name_at(&b.0)).then(b.2.cmp(&a.2)));
             files.dedup_by(|a, b| name_at(&a.0) == name_at(&b.0));
-            names.shrink_to_fit();
+            // Small blocks lie scattered in the heaps of the threads that listed them. Those pages
+            // can be given back only once all their blocks have been moved.
+            match files.len() < SMALL_FOLDER {
+                true => names = names.to_vec(),
+                false => names.shrink_to_fit(),
+            }
             let folder = Arc::new(FolderNames { path: Path::new(&path).into(), names });
             let file = |(name, len, modified)| ListedFile {
                 folder: Arc::clone(&folder),
@@ -55,8 +61,14 @@ impl ListingBuilder {
             };
             listing.files.extend(files.into_iter().map(file));
             listing.folders.push(Arc::clone(&folder.path));
+            if listing.files.len() - released_at > LARGE_LISTING {
+                crate::memory::release_free_pages();
+                released_at = listing.files.len();
+            }
         }
-        release_workers_memory(count);
+        if released_at > 0 {
+            crate::memory::release_free_pages();
+        }
         listing
     }
 }
