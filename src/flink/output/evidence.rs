@@ -8,15 +8,14 @@ use foldhash::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::memory::{EndedPeriod, MissedFile, OutputMemory};
-use super::name::{self, PartNumber, TemporaryName};
+use super::name::{PartNumber, TemporaryName};
 use super::placement::{Locator, Placement};
 use super::reason::{LiveJob, OutputReason};
-use super::rules::{ProvedWriter, TreeFacts, start_of_activity};
+use super::rules::{ProvedWriter, TreeFacts};
 use super::tree::OutputTree;
+use super::unnamed::UnnamedFiles;
 use crate::config::flink::Pipeline;
-use crate::flink::jobs::{
-    Clusters, EndProof, Ending, Job, Liveness, LivenessFacts, OutputSigns, has_random_id,
-};
+use crate::flink::jobs::{Clusters, EndProof, Ending, Job, Liveness, LivenessFacts, has_random_id};
 use crate::flink::snapshots::Index;
 use crate::storage::{Batch, ListedFile};
 use crate::time::Timestamp;
@@ -52,14 +51,6 @@ struct Revival {
     period: EndedPeriod,
 }
 
-/// The files of a tree that no snapshot names.
-struct UnnamedFiles<'a> {
-    files: Vec<&'a ListedFile>,
-    open: HashSet<u128>,
-    /// The buckets of those that are young or open.
-    busy_buckets: HashSet<u128>,
-}
-
 impl OutputEvidence {
     /// `tree_number` is the tree's number in the index.
     pub fn gather(
@@ -70,7 +61,7 @@ impl OutputEvidence {
         mut remembered: OutputMemory,
     ) -> Self {
         let (now, min_age) = (sources.now, pipeline.min_age);
-        let unnamed = UnnamedFiles::of(tree, sources.named, now.minus(min_age));
+        let unnamed = UnnamedFiles::of(tree, |id| sources.named.contains_key(&id), now, min_age);
         let locator = Locator::new(&tree.root, tree_number, sources.index, jobs);
         let placed = place_jobs(&locator, jobs, &mut remembered, now);
         let is_at_work = placed.iter().any(|(job, _)| job.last_snapshot_at() > now.minus(min_age));
@@ -107,7 +98,7 @@ impl OutputEvidence {
                 .map(Arc::new)
                 .collect(),
             busy_since: HashMap::default(),
-            open: unnamed.open.clone(),
+            open: unnamed.open_uuids(),
             unknown_busy_buckets: unnamed.busy_buckets.iter().copied().filter(is_unknown).collect(),
         };
         let mut evidence = Self {
@@ -292,55 +283,4 @@ fn checkpointed_parts(tree: &OutputTree, named: &SnapshotByUuid) -> HashMap<u128
         parts.entry(part.bucket).and_modify(|next| *next = (*next).max(part.number + 1));
     }
     parts
-}
-
-impl<'a> UnnamedFiles<'a> {
-    /// A file that was written after `young_after` is young.
-    fn of(tree: &'a OutputTree, named: &SnapshotByUuid, young_after: Timestamp) -> Self {
-        let name_of = |file: &ListedFile| TemporaryName::of(file.name());
-        let is_unnamed =
-            |file: &&ListedFile| name_of(file).is_some_and(|name| !named.contains_key(&name.id));
-        let mut files: Vec<_> = tree.files.iter().filter(is_unnamed).collect();
-        let young: Vec<_> = files.extract_if(.., |file| file.modified > young_after).collect();
-        let open = tree.root.open_for_writing(&files);
-        let busy =
-            young.iter().chain(&open).filter(|file| !name::is_compaction_result(file.name()));
-        let busy_buckets = busy.filter_map(|file| name_of(file)?.bucket).collect();
-        files.extend(young);
-        Self {
-            files,
-            open: open.iter().filter_map(|file| Some(name_of(file)?.id)).collect(),
-            busy_buckets,
-        }
-    }
-
-    fn signs_of(&self, job: &Job, placement: &Placement) -> OutputSigns {
-        let is_writing = job
-            .snapshots
-            .iter()
-            .any(|snapshot| !snapshot.contents.mentioned.is_disjoint(&self.busy_buckets));
-        OutputSigns { has_finished_file: placement.has_finished_file, is_writing }
-    }
-
-    /// For each base folder, since when these files have been appearing without a pause of `min_age`.
-    /// The writer of an open file is still there, however long it has paused since.
-    fn busy_since(&self, facts: &TreeFacts) -> HashMap<PathBuf, Timestamp> {
-        let is_open = |file: &ListedFile| {
-            !self.open.is_empty()
-                && TemporaryName::of(file.name()).is_some_and(|name| self.open.contains(&name.id))
-        };
-        let mut bases = HashMap::<&Path, (Vec<Timestamp>, Timestamp)>::default();
-        for folder in self.files.chunk_by(|a, b| a.is_in_same_folder(b)) {
-            let (times, active_at) =
-                bases.entry(facts.base_of(folder[0].folder())).or_insert((Vec::new(), facts.now));
-            for file in folder.iter().filter(|file| file.modified.is_plausible()) {
-                times.push(file.modified);
-                *active_at = if is_open(file) { file.modified.min(*active_at) } else { *active_at };
-            }
-        }
-        let start = |(base, (times, active_at)): (&Path, _)| {
-            Some((base.into(), start_of_activity(times, active_at, facts.min_age)?))
-        };
-        bases.into_iter().filter_map(start).collect()
-    }
 }

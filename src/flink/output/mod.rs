@@ -15,6 +15,7 @@ mod rules;
 mod survey;
 mod target;
 mod tree;
+mod unnamed;
 mod uploads;
 
 pub(super) use placement::above_partitions;

@@ -29,6 +29,8 @@ const MAX_ANSWER: u64 = 64 << 20;
 /// The pauses between tries start here and double, which makes about ten seconds in all.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const RETRIES: usize = 7;
+/// Each connection has two buffers, and each must have room for the headers of a message.
+const BUFFER_BYTES: usize = 64 << 10;
 const AZURE_VERSION: &str = "2021-12-02";
 
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -107,6 +109,8 @@ impl ObjectClient {
             .user_agent(concat!("lakesweep/", env!("CARGO_PKG_VERSION")))
             .max_idle_connections_per_host(REMOTE_CALLS + 1)
             .max_idle_connections(REMOTE_CALLS + 1)
+            .input_buffer_size(BUFFER_BYTES)
+            .output_buffer_size(BUFFER_BYTES)
             .timeout_connect(Some(CONNECT_WITHIN))
             .timeout_per_read(Some(SILENT_FOR))
             .timeout_per_write(Some(SILENT_FOR))
