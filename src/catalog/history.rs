@@ -2,9 +2,11 @@
 
 mod plans;
 mod recording;
+mod targets;
 mod trends;
 
 use serde::Serialize;
+pub(crate) use targets::{ConfigUse, TargetHistory, TargetRecord};
 
 use super::db::{Db, Row, Value, params};
 use super::{Catalog, Epoch, Result, damaged};

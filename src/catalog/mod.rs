@@ -12,7 +12,6 @@ pub(crate) mod leases;
 mod schema;
 mod space;
 pub(crate) mod tables;
-mod targets;
 pub(crate) mod versions;
 
 use std::time::{Duration, Instant};
@@ -25,9 +24,8 @@ use error::damaged;
 pub use error::{Cause, Error};
 pub(crate) use facts::FactKind;
 pub use fence::{Epoch, Leadership};
+pub(crate) use history::{ConfigUse, MAX_ACTIONS_OF_A_RUN, RunKind, TargetHistory, TargetRecord};
 pub use history::{Due, RunRecord};
-pub(crate) use history::{MAX_ACTIONS_OF_A_RUN, RunKind};
-pub(crate) use targets::{ConfigUse, TargetHistory, TargetRecord};
 
 use crate::config::{CatalogConfig, Database};
 use crate::report::RunId;

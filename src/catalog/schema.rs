@@ -36,15 +36,15 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0005_archive", built_in: false),
     migration!("0006_retention", built_in: true),
     TRIGGERS,
-    migration!("0007_facts", built_in: false),
-    migration!("0008_targets", built_in: false),
-    migration!("0009_own_tables", built_in: false),
-    migration!("0010_plans", built_in: false),
-    migration!("0010_trends", built_in: false),
+    migration!("0008_facts", built_in: false),
+    migration!("0009_targets", built_in: false),
+    migration!("0010_own_tables", built_in: false),
+    migration!("0011_plans", built_in: false),
+    migration!("0012_trends", built_in: false),
 ];
 
 /// The migration that creates the triggers on `datasets`. It can be run again to repair them.
-const TRIGGERS: Migration = migration!("0006_triggers", built_in: true);
+const TRIGGERS: Migration = migration!("0007_triggers", built_in: true);
 
 /// The migration that creates the built-in tables, and their names. They have no `lakesweep_`
 /// prefix, so an application may already use them.

@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 use serde_json::json;
 
-use super::args::WhichRun;
+use super::which_run::WhichRun;
 use super::{Failure, Global, render};
 use crate::catalog::Catalog;
 use crate::catalog::archive::{ArchivedRun, BatchFilter};

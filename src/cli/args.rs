@@ -1,15 +1,13 @@
 //! The command line. Help, man pages and completions all come from here.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use clap::builder::Resettable;
 use clap::{Args, Parser, Subcommand};
 
 pub(super) use super::target_flags::TargetFlags;
-use super::{archive, hold, lease, serve};
-use crate::report::RunId;
-
+use super::which_run::WhichRun;
+use super::{Global, archive, hold, lease, serve};
 use crate::time::Timestamp;
 
 /// A garbage collector for Flink's files and for database tables. It removes only what it can prove that nothing needs
@@ -22,29 +20,6 @@ pub(super) struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub global: Global,
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Global options")]
-pub(crate) struct Global {
-    /// The config file [default: ./lakesweep.toml, then /etc/lakesweep/lakesweep.toml]
-    #[arg(long, short, global = true, value_name = "FILE", env = "LAKESWEEP_CONFIG")]
-    pub config: Option<PathBuf>,
-    /// A SQLite file or a postgres:// URL, in place of the config's catalog
-    #[arg(
-        long,
-        global = true,
-        value_name = "PATH-OR-URL",
-        env = "LAKESWEEP_CATALOG",
-        hide_env_values = true
-    )]
-    pub catalog: Option<String>,
-    /// Print one JSON document; logs and progress still go to stderr
-    #[arg(long, global = true)]
-    pub json: bool,
-    /// Show every target in detail, with more examples and figures, and log more
-    #[arg(long, short, global = true)]
-    pub verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -132,20 +107,4 @@ pub(super) struct UndoArgs {
     pub started: Option<Timestamp>,
     #[command(flatten)]
     pub targets: TargetFlags,
-}
-
-/// A run's number, or none for `last`.
-#[derive(Clone, Copy)]
-pub(super) struct WhichRun(pub Option<RunId>);
-
-impl FromStr for WhichRun {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text.eq_ignore_ascii_case("last") {
-            return Ok(Self(None));
-        }
-        let number = text.parse().map_err(|_| "give a number from `lakesweep runs`, or `last`")?;
-        Ok(Self(Some(RunId(number))))
-    }
 }

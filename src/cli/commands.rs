@@ -10,8 +10,9 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
-use super::args::{Cli, SweepArgs, TargetFlags, WhichRun};
+use super::args::{Cli, SweepArgs, TargetFlags};
 use super::render::Detail;
+use super::which_run::WhichRun;
 use super::{Failure, Global, exit_code, render, terminal, undo};
 use crate::catalog::Catalog;
 use crate::report::{Check, Report, Status, TargetSummary};
@@ -98,12 +99,12 @@ pub(super) fn one_run(global: &Global, WhichRun(run): WhichRun) -> Exit {
         record.ok_or_else(|| Failure::failed("there is no such run; see `lakesweep runs`"))?;
     let (report, actions) = (catalog.report(record.run)?, catalog.actions(record.run)?);
     #[derive(serde::Serialize)]
-    struct Document<Record, Report, Actions> {
+    struct RunDocument<Record, Report, Actions> {
         run: Record,
         report: Report,
         actions: Actions,
     }
-    let document = Document {
+    let document = RunDocument {
         run: &record,
         report: report.as_ref().map(SummarisedReport::new),
         actions: &actions,

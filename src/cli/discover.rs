@@ -24,7 +24,7 @@ pub(super) struct DiscoverArgs {
 }
 
 #[derive(Serialize)]
-struct Document {
+struct DiscoverDocument {
     state: Vec<String>,
     outputs: Vec<Entry>,
     unknown: Vec<String>,
@@ -61,7 +61,7 @@ pub(super) fn run(
     if outputs.is_empty() && errors.is_empty() {
         errors.push("no output folder was found".into());
     }
-    let mut document = Document {
+    let mut document = DiscoverDocument {
         state: state.iter().map(ToString::to_string).collect(),
         outputs: entries(&outputs),
         unknown,
@@ -112,7 +112,7 @@ fn suggested_globs(outputs: &[DiscoveredOutput]) -> Vec<(Address, usize)> {
 }
 
 /// Every entry gets all of the state folders, because a savepoint in any of them may be restored.
-fn as_toml(document: &Document, globs: &[(Address, usize)]) -> String {
+fn as_toml(document: &DiscoverDocument, globs: &[(Address, usize)]) -> String {
     let comment = |text: &str| format!("# {}\n", Plain(text));
     let mut text = comment("Read this over, and then see what it would do with `lakesweep plan`.");
     text += &comment("`state` must list every folder that a job might be restored from.");

@@ -4,7 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::Failure;
-use super::args::{Global, TargetFlags};
+use super::Global;
+use super::target_flags::TargetFlags;
 
 use crate::config::{Config, Database};
 use crate::sweep::Selection;

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::args::{TargetFlags, UndoArgs, WhichRun};
+use super::args::{TargetFlags, UndoArgs};
+use super::which_run::WhichRun;
 use super::{Failure, Global, exit_code, render};
 use crate::catalog::{Catalog, RunRecord};
 use crate::config::{Config, Database};

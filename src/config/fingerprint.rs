@@ -1,13 +1,15 @@
-//! Tells whether two configs sweep alike.
+//! Hashes the settings that affect a sweep.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::{CatalogConfig, Sections};
 
 /// A short text that is the same for two configs if they have the same targets and rules. Comments,
-/// spelling, secrets, the way to the database and the settings of the service make no difference.
+/// formatting, the values of secrets, and the settings of the database connection and of the service
+/// are ignored.
 ///
-/// It may change with the version of lakesweep. The only cost of that is one extra sweep.
+/// It may change between releases. The service then overlooks earlier sweeps from a shell, and sweeps
+/// once more.
 pub(super) fn of(sections: &Sections) -> String {
     let tables = sections.catalog.tables.clone();
     let rules = Sections {

@@ -5,8 +5,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use memchr::memmem;
-
 use super::jobs::{Job, Retirements, States};
 use super::output::above_partitions;
 use super::snapshots::{Contents, IndexBuilder};
@@ -22,9 +20,9 @@ const MAX_SAMPLES: usize = 4;
 pub(crate) struct Discovery {
     /// In the order of their addresses.
     pub outputs: Vec<DiscoveredOutput>,
-    /// What the snapshots do not show, in words.
+    /// Messages about outputs that could not be determined.
     pub unknown: Vec<String>,
-    /// What could not be read, in words.
+    /// Messages about what could not be read.
     pub errors: Vec<String>,
 }
 
@@ -37,7 +35,8 @@ pub(crate) struct DiscoveredOutput {
 /// A sink's base folder, as Flink saw it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct SinkFolder {
-    /// As in [`Contents::file_systems`]. It is empty for a local folder.
+    /// The text of its URI before `path`: `hdfs://HOST`, `s3:/`, or `s3:` if the bucket is unknown. It
+    /// is empty for a local folder.
     file_system: String,
     path: PathBuf,
 }
@@ -52,7 +51,7 @@ struct SinkEvidence {
 /// Reads every snapshot in `state`. Folders on S3 are reached through `access`.
 pub(crate) fn discover(state: &[Address], access: &Arc<ObjectAccess>, stop: Stop<'_>) -> Discovery {
     let mut index = IndexBuilder::default();
-    // This makes the search look for uploads too.
+    // Also search the state for S3 multipart uploads.
     index.uploads();
     let states = States::read(state.iter(), &index.build(), stop);
     let jobs = states.jobs(state, DEFAULT_MIN_AGE);
@@ -106,9 +105,11 @@ fn add_sinks(sinks: &mut BTreeMap<SinkFolder, SinkEvidence>, job: &Job) {
     for contents in all().rev() {
         for (path, referenced) in &contents.folders {
             let folder = SinkFolder::of(contents, path);
-            let stated =
-                bases.iter().rev().find_map(|base| Some((base.clone(), base.holds(&folder)?)));
-            let (base, below) = stated.unwrap_or_else(|| {
+            let recorded_base = bases
+                .iter()
+                .rev()
+                .find_map(|base| Some((base.clone(), base.relative_path_of(&folder)?)));
+            let (base, below) = recorded_base.unwrap_or_else(|| {
                 let base = above_partitions(path);
                 let below = path.strip_prefix(base).expect("it lies below its ancestors");
                 (SinkFolder { path: base.into(), ..folder.clone() }, below.into())
@@ -139,8 +140,9 @@ fn what_is_unknown(job: &Job) -> Option<String> {
 
 impl SinkFolder {
     fn of(contents: &Contents, path: &Path) -> Self {
-        let start = contents.file_systems.get(path).filter(|start| !start.starts_with("file:"));
-        Self { file_system: start.cloned().unwrap_or_default(), path: path.into() }
+        let uri_prefix =
+            contents.file_systems.get(path).filter(|uri_prefix| !uri_prefix.starts_with("file:"));
+        Self { file_system: uri_prefix.cloned().unwrap_or_default(), path: path.into() }
     }
 
     fn lacks_bucket(&self) -> bool {
@@ -148,7 +150,10 @@ impl SinkFolder {
     }
 
     /// The path of `folder` below this one, if it lies there.
-    fn holds(&self, folder: &Self) -> Option<PathBuf> {
+    fn relative_path_of(&self, folder: &Self) -> Option<PathBuf> {
+        if folder.lacks_bucket() && !self.file_system.starts_with("s3") {
+            return None;
+        }
         let without_bucket = || Path::new("/").iter().chain(self.path.iter().skip(2)).collect();
         let base = if folder.lacks_bucket() { without_bucket() } else { self.path.clone() };
         folder.path.strip_prefix(base).ok().map(Into::into)
@@ -180,7 +185,7 @@ impl SinkFolder {
         address.set_access(access);
         let open = || Root::open(&address, Links::Ignore);
         match (&address, address.provider()) {
-            // The host is that of the RPC port or a nameservice, and WebHDFS is served elsewhere.
+            // Flink's address names the RPC port or a nameservice, not WebHDFS, so try the state's hosts.
             (Address::Hdfs(_), _) => elsewhere().ok_or_else(|| {
                 "which is not on the HDFS of any state folder; add an entry with its webhdfs:// address".into()
             }),
@@ -202,17 +207,17 @@ impl SinkFolder {
         }
     }
 
-    /// Where the folder could be if Flink sees the file system of a state folder at another mount
-    /// point: each ending of its path, below each folder above that state folder.
+    /// Candidate addresses, in case Flink uses another mount point: every suffix of this path, joined
+    /// to every ancestor of a state folder.
     fn on_mounts_of<'a>(&'a self, state: &'a [Address]) -> impl Iterator<Item = Address> {
-        let with_folders = state.iter().filter(|folder| folder.provider().is_none());
-        let above =
-            with_folders.flat_map(|folder| std::iter::successors(folder.parent(), Address::parent));
+        let non_object_stores = state.iter().filter(|folder| folder.provider().is_none());
+        let above = non_object_stores
+            .flat_map(|folder| std::iter::successors(folder.parent(), Address::parent));
         let mut seen = HashSet::new();
         above.filter(move |folder| seen.insert(folder.clone())).flat_map(move |mount| {
-            let endings =
+            let suffixes =
                 self.path.ancestors().skip(1).filter_map(|top| self.path.strip_prefix(top).ok());
-            endings.filter(|ending| ending.is_relative()).map(move |ending| mount.join(ending))
+            suffixes.filter(|suffix| suffix.is_relative()).map(move |suffix| mount.join(suffix))
         })
     }
 }
@@ -221,9 +226,11 @@ impl SinkFolder {
 fn has_any(base: &Address, samples: &[(PathBuf, OsString)]) -> bool {
     let Ok(root) = Root::open(base, Links::Ignore) else { return false };
     samples.iter().any(|(folder, name)| {
-        let (name, mut is_there) = (memmem::Finder::new(name.as_encoded_bytes()), false);
+        let (name, mut is_there) = (name.as_encoded_bytes(), false);
+        let temporary_prefix = [b".", name, b"."].concat();
         let listed = root.list(folder, &mut |entry| {
-            is_there |= name.find(entry.name.as_encoded_bytes()).is_some();
+            let listed = entry.name.as_encoded_bytes();
+            is_there |= listed == name || listed.starts_with(&temporary_prefix);
         });
         listed.is_ok() && is_there
     })

@@ -1,4 +1,4 @@
-//! The steps of a lease. The command line, the HTTP API and the client all come through here.
+//! Lease operations. The command line, the HTTP API and the client all come through here.
 //!
 //! No transaction is open while a file is touched, so a slow disk never delays another holder's renewal.
 
@@ -22,15 +22,15 @@ use crate::retention::{DatasetId, Version};
 const MAX_HOLDER_BYTES: usize = 200;
 const MAX_DATASET_BYTES: usize = 2048;
 
-/// Takes single steps on the catalog, by the catalog's clock. It keeps no state, and renews nothing
-/// by itself.
+/// Runs lease operations, using the catalog's clock. It keeps no state, and the caller must renew.
 ///
 /// A `holder` is any name that no other writer uses. A `file` is the temporary path that
-/// [`open`](Self::open) or [`resume`](Self::resume) returned.
+/// [`open`](Self::open) or [`resume`](Self::resume) returned. A `target` is the final path that a
+/// commit publishes the file to.
 pub struct Manager<'a> {
     catalog: &'a mut Catalog,
     config: &'a Config,
-    basis: ExpiryBasis,
+    expiry_basis: ExpiryBasis,
     /// Whether the writers are other processes, which may belong to other users.
     serves_clients: bool,
 }
@@ -38,13 +38,13 @@ pub struct Manager<'a> {
 impl<'a> Manager<'a> {
     /// A manager for writers in this process. A lease's age is the time since its stored renewal.
     pub fn new(catalog: &'a mut Catalog, config: &'a Config) -> Self {
-        Self { basis: basis_for(catalog), catalog, config, serves_clients: false }
+        Self { expiry_basis: basis_for(catalog), catalog, config, serves_clients: false }
     }
 
     /// A manager as the service runs it. A lease ages only while a [`Monitor`](super::Monitor) is
     /// running, and new files can be written by every user who can write to their folder.
     pub fn serving(catalog: &'a mut Catalog, config: &'a Config) -> Self {
-        Self { catalog, config, basis: ExpiryBasis::MonitoredTime, serves_clients: true }
+        Self { catalog, config, expiry_basis: ExpiryBasis::MonitoredTime, serves_clients: true }
     }
 
     pub(super) fn config(&self) -> &Config {

@@ -51,6 +51,3 @@ pub use status::{FileStatus, Limits, Recovery};
 pub(crate) use target::{last_expired_renewal, targets};
 
 pub use crate::catalog::leases::State;
-
-#[cfg(test)]
-mod leader_tests;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, JobActivity, Outcome, Pass, PassKind, Report, Status, WANTED_AGAIN};
+use super::pass::WANTED_AGAIN;
+use super::{Amount, HeldGroup, JobActivity, Outcome, Pass, PassKind, Report, Status};
 
 /// What a run found and did in one target or, in a plan, what it would do.
 ///
@@ -37,20 +38,6 @@ pub struct TargetSummary {
     pub refusals: Vec<String>,
     /// What needs attention, although it held nothing back.
     pub warnings: Vec<String>,
-}
-
-/// Items that stay, for one reason, until a person supplies a fact or fixes something.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HeldGroup {
-    /// The reason's stable name.
-    pub reason: String,
-    /// Their sum.
-    #[serde(flatten)]
-    pub amount: Amount,
-    /// Why the first of them stays, with particulars such as the name of a job.
-    pub why: String,
-    /// What would free them.
-    pub remedy: String,
 }
 
 impl Report {

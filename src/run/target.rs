@@ -9,8 +9,7 @@ use crate::time::Timestamp;
 pub(crate) trait Target {
     fn info(&self) -> TargetInfo;
 
-    /// Tells the target that the command is for it. Every selected target is told before any is
-    /// used, so targets that read the same things can read them once.
+    /// Is called on every selected target before any is used, so that targets can share their reads.
     fn select(&self) {}
 
     /// Finds the garbage and changes nothing. Records in `pass` what stays, and why.
@@ -24,14 +23,14 @@ pub(crate) trait Target {
     /// Says why `subject`, a dataset or a path, stays or goes.
     fn explain(&self, run: &mut Run<'_>, subject: &str) -> Result<Explanation, catalog::Error>;
 
-    /// Tries everything that a sweep of this target needs.
+    /// Checks that everything which a sweep of this target needs is accessible.
     fn check(&self) -> Vec<Check>;
 
     /// The places from which what this target removed can be brought back.
     fn undo(&self) -> Vec<Box<dyn Undo + '_>>;
 }
 
-/// How reports and `--only` know a target.
+/// A target's name and location, for reports and `--only`.
 pub(crate) struct TargetInfo {
     pub name: String,
     pub kind: PassKind,
@@ -43,7 +42,7 @@ pub(crate) struct TargetInfo {
 
 /// The garbage that a target found.
 pub(crate) trait Survey {
-    /// Records in `pass` what [`Self::apply`] would do. This is all that `plan` adds.
+    /// Records in `pass` what [`Self::apply`] would do. `plan` calls this instead.
     fn report(&self, run: &mut Run<'_>, pass: &mut Pass) -> Result<(), Halt>;
 
     /// Removes the garbage, checking each item again, and records in `pass` what happened.
@@ -79,13 +78,13 @@ pub(crate) trait Undo {
     /// The folder or the tables, as the history names them.
     fn place(&self) -> String;
 
-    /// The runs of which something is still here.
+    /// The runs that still have something to restore here.
     fn runs(&self) -> Result<Vec<RunKey>, UndoError>;
 
     /// Brings back what `run` removed, never over anything else, and records it in `pass`.
     fn restore(&self, run: RunKey, pass: &mut Pass);
 
-    /// The kind of that pass.
+    /// The kind of pass under which [`Self::restore`] is reported.
     fn kind(&self) -> PassKind {
         PassKind::Quarantine
     }

@@ -5,6 +5,8 @@ mod clock;
 mod defaults;
 mod error;
 mod explain;
+#[cfg(test)]
+mod leader_tests;
 mod targets;
 mod undo;
 

@@ -14,7 +14,7 @@ use crate::report::RunId;
 pub(crate) struct ExportedRow<'a> {
     run: RunId,
     table: &'a str,
-    /// A deleted row or, beside `set_to_null`, the columns that identify a row which stayed.
+    /// The deleted row. If `set_to_null` is present, the row was only updated, and this has its key.
     row: Map<String, Json>,
     /// The old values of the columns that were set to NULL.
     #[serde(skip_serializing_if = "Map::is_empty")]
@@ -23,12 +23,12 @@ pub(crate) struct ExportedRow<'a> {
 
 impl ArchivedRows {
     pub fn exported(&self, run: RunId) -> impl Iterator<Item = ExportedRow<'_>> {
-        let (kept, nulled) = self.header.key_and_nulled();
+        let (row_columns, nulled) = self.header.key_and_nulled();
         self.rows.iter().map(move |values| ExportedRow {
             run,
             table: plain_name(&self.table),
-            row: object(kept, values),
-            set_to_null: object(nulled, &values[kept.len()..]),
+            row: object(row_columns, values),
+            set_to_null: object(nulled, &values[row_columns.len()..]),
         })
     }
 }
@@ -49,7 +49,7 @@ fn to_json(value: &Value) -> Json {
         Value::Real(bits) => Number::from_f64(f64::from_bits(*bits))
             .map_or_else(|| json!({ "real": value.to_string() }), Json::Number),
         Value::Text(text) => json!(text),
-        Value::Garbled(bytes) => json!({ "text_hex": hex(bytes) }),
+        Value::NonUtf8Text(bytes) => json!({ "text_hex": hex(bytes) }),
         Value::Blob(bytes) => json!({ "hex": hex(bytes) }),
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn encode(row: &[Value], out: &mut Vec<u8>) {
             Value::Int(number) => encode_value(INT8, Some(&number.to_be_bytes()), out),
             Value::Real(bits) => encode_value(FLOAT8, Some(&bits.to_be_bytes()), out),
             Value::Text(text) => encode_value(TEXT, Some(text.as_bytes()), out),
-            Value::Garbled(bytes) => encode_value(TEXT, Some(bytes), out),
+            Value::NonUtf8Text(bytes) => encode_value(TEXT, Some(bytes), out),
             Value::Blob(bytes) => encode_value(BYTEA, Some(bytes), out),
             Value::Array(_) => unreachable!("only a parameter can be an array"),
         }
@@ -69,7 +69,7 @@ fn take_value(bytes: &mut &[u8]) -> Option<Value> {
         FLOAT8 => Value::Real(u64::from_be_bytes(content.try_into().ok()?)),
         BYTEA => Value::Blob(content.to_vec()),
         _ => String::from_utf8(content.to_vec())
-            .map_or_else(|error| Value::Garbled(error.into_bytes()), Value::Text),
+            .map_or_else(|error| Value::NonUtf8Text(error.into_bytes()), Value::Text),
     })
 }
 

@@ -15,7 +15,7 @@ pub(crate) enum Value {
     Real(u64),
     Text(String),
     /// Text that is not UTF-8, which SQLite stores without complaint.
-    Garbled(Vec<u8>),
+    NonUtf8Text(Vec<u8>),
     Blob(Vec<u8>),
     /// A parameter for PostgreSQL, whose type the SQL must give, as in `$1::text[]`.
     Array(Vec<Value>),
@@ -64,7 +64,7 @@ impl fmt::Display for Value {
             Self::Int(n) => n.fmt(f),
             Self::Real(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
             Self::Text(text) => f.write_str(text),
-            Self::Garbled(bytes) | Self::Blob(bytes) => bytes.escape_ascii().fmt(f),
+            Self::NonUtf8Text(bytes) | Self::Blob(bytes) => bytes.escape_ascii().fmt(f),
             Self::Array(items) => write!(f, "{items:?}"),
         }
     }

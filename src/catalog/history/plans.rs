@@ -1,10 +1,10 @@
 //! The plans of `serve --plan-only`. They are kept apart from the sweeps, so a plan takes no run lock,
 //! uses up no sweep's turn, and is never what `undo last` or `runs` finds.
 
+use super::targets::{plan_recorder, record_targets};
 use super::trends::extend_trends;
 use super::{RunKind, RunRecord, parse_report, read_record};
 use crate::catalog::db::{Value, params};
-use crate::catalog::targets::{plan_recorder, record_targets};
 use crate::catalog::{Catalog, Error, Result, now};
 use crate::config::Config;
 use crate::report::{Report, RunId, Status};

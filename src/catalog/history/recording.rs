@@ -3,7 +3,7 @@
 use super::trends::{RUNS_UNTIL_TARGET_IS_GONE, extend_trends};
 use super::{Due, RunKind, RunRecord, select_runs};
 use crate::catalog::db::{Db, params};
-use crate::catalog::targets::{SERVICE, targets_finished_by};
+use super::targets::{SERVICE, targets_finished_by};
 use crate::catalog::{Catalog, Epoch, Error, Result, damaged, now};
 use crate::report::{Outcome, PassKind, Report, RunId, Status};
 use crate::time::Timestamp;

@@ -282,7 +282,7 @@ fn fingerprint<'a>(values: impl Iterator<Item = &'a Value>) -> u64 {
             Value::Int(number) => (1, number.cast_unsigned(), &[]),
             Value::Real(bits) => (2, *bits, &[]),
             Value::Text(text) => (3, text.len() as u64, text.as_bytes()),
-            Value::Garbled(bytes) | Value::Blob(bytes) => (4, bytes.len() as u64, bytes),
+            Value::NonUtf8Text(bytes) | Value::Blob(bytes) => (4, bytes.len() as u64, bytes),
             _ => (0, 0, &[]),
         };
         hasher.write(&[tag]);

@@ -259,7 +259,9 @@ impl<'a> VersionSnapshot<'a> {
     /// It can read every row of the replaced versions.
     pub fn rewritten(&mut self, ranges: &[DatasetVersions<'_>]) -> Result<Vec<Vec<Version>>> {
         let mut rewritten = vec![Vec::new(); ranges.len()];
-        if let [Some(chunks), Some(splits)] = TABLES.map(|table| self.backend.is_rewritten(table)) {
+        if let [Some(chunks), Some(splits)] =
+            TABLES.map(|table| self.backend.rewritten_condition(table))
+        {
             let sql = format!(
                 "SELECT version FROM lakesweep_retired AS t WHERE {IN_RANGE} \
                  AND ({chunks} OR {splits}) ORDER BY version"

@@ -65,16 +65,14 @@ impl Manager<'_> {
         })?;
         let stat =
             TargetFiles::open(&path).and_then(|files| files.stat_temporary(&record.generation));
-        let length_on_disk = stat.ok().flatten().as_ref().and_then(disk::regular_file_length);
         let status = FileStatus::from(record);
-        if length_on_disk == status.length {
-            return Ok(status);
-        }
+        let problem = match stat.map(|stat| stat.as_ref().and_then(disk::regular_file_length)) {
+            Ok(length_on_disk) if length_on_disk == status.length => return Ok(status),
+            Ok(_) => "was changed or removed since its last checkpoint".into(),
+            Err(cause) => format!("cannot be read: {cause}"),
+        };
         self.release(holder, &status.file)?;
-        Err(ErrorKind::Conflict.because(format!(
-            "{} was changed or removed since its last checkpoint; try again",
-            status.file.display()
-        )))
+        Err(ErrorKind::Conflict.because(format!("{} {problem}; try again", status.file.display())))
     }
 
     /// Makes `holder` the holder of the target. If the lease on the target has passed the soft limit,
@@ -86,7 +84,7 @@ impl Manager<'_> {
         mode: AcquireMode,
         if_unleased: impl Fn() -> Result<FileRecord>,
     ) -> Result<FileRecord> {
-        let (config, basis) = (self.config, self.basis);
+        let (config, expiry_basis) = (self.config, self.expiry_basis);
         for _ in 0..MAX_ATTEMPTS {
             // This may look at the disk, so it is called before the transaction begins.
             let if_unleased = if_unleased();
@@ -96,7 +94,7 @@ impl Manager<'_> {
                     None => if_unleased?,
                     Some(file) => {
                         let renewed_at = leases.holder_renewed_at(file)?;
-                        let timers = LeaseTimers::new(leases.times, basis, &config.leases);
+                        let timers = LeaseTimers::new(leases.times, expiry_basis, &config.leases);
                         match rules::acquire(file, renewed_at, holder, mode, timers)? {
                             Acquisition::Adopt => rules::adopt(file, holder),
                             Acquisition::Reopen => file.clone(),
@@ -111,6 +109,7 @@ impl Manager<'_> {
             if record.holder.is_some() {
                 return Ok(record);
             }
+            // With no holder, the file must be recovered before the next attempt.
             self.recover_now(&path.absolute)?;
         }
         Err(ErrorKind::Held.because(format!("others are taking {}; try again", path.absolute)))

@@ -78,7 +78,9 @@ impl Manager<'_> {
     pub fn recover_expired(&mut self) -> Result<Vec<Recovery>> {
         let recoverer = Recoverer::immediate(self.catalog, self.config)?;
         let now = recoverer.batch.at;
-        while expiry::expire_some(self.catalog, &self.config.leases, self.basis, now)?.is_some() {}
+        while expiry::expire_some(self.catalog, &self.config.leases, self.expiry_basis, now)?
+            .is_some()
+        {}
         let mut recovered = Vec::new();
         for targets in expiry::unrecovered_targets(self.catalog)?.chunks(FILES_PER_ROUND) {
             recoverer.recover(self.catalog, targets, &mut |file| recovered.push(file))?;

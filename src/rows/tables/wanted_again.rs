@@ -1,5 +1,5 @@
-//! Notices archived rows that `keep` has come to retain again. They are not restored unasked,
-//! because their id may have been given to something new.
+//! Reports archived rows that the `keep` rule now retains. They are not restored automatically,
+//! because their id may have been reused.
 
 use super::candidate::RowName;
 use super::survey::SurveyedEntry;
@@ -12,6 +12,7 @@ use crate::run::Run;
 /// `keep` is asked about this many archived rows at a time.
 const KEYS_AT_ONCE: usize = 50_000;
 
+/// `targets` names the entries whose deletes can reach this entry's table.
 pub(super) fn report(
     run: &mut Run<'_>,
     pass: &mut Pass,
@@ -43,9 +44,10 @@ fn first_wanted(
     let filter =
         BatchFilter { run: Some(archived.run), target: Some(&archived.target), label: None };
     let batches = run.with_retry(|catalog| catalog.archived_batches(filter))?;
-    let (mut keys, tick) = (ArchivedKeys::default(), run.tick("reading the archive"));
+    let (mut keys, show_progress_or_stop) =
+        (ArchivedKeys::default(), run.tick("reading the archive"));
     for (index, batch) in batches.iter().enumerate() {
-        tick(index as u64)?;
+        show_progress_or_stop(index as u64)?;
         for rows in run.with_retry(|catalog| catalog.archived_rows(batch.id))? {
             keys.add(&entry.rule, &rows);
         }

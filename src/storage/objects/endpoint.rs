@@ -24,7 +24,7 @@ pub(super) struct Endpoint {
     pub url: String,
     /// The region that S3 requests are signed for.
     pub region: Option<String>,
-    /// Signs a request. It finds the credentials when it first needs them, and renews them in time.
+    /// Signs a request. It finds the credentials on first use, and renews them before they expire.
     pub sign: Sign,
 }
 
@@ -41,7 +41,7 @@ impl Endpoint {
         let (mut shared, mut chain) =
             (SharedConfig::new(), aws::DefaultCredentialProvider::builder());
         if let Some(name) = &settings.profile {
-            // As with the AWS command line, a profile that is asked for by name beats the variables.
+            // As with the AWS command line, a named profile overrides credentials in the environment.
             (shared, chain) = (shared.with_profile(name), chain.with_profile(name).no_env());
         }
         let context = host::context();
@@ -56,7 +56,14 @@ impl Endpoint {
             None => {
                 let named = variable("AWS_ENDPOINT_URL_S3")
                     .or_else(|| profile.endpoint_url().map(Into::into));
-                named.map(|text| endpoint_from("AWS_ENDPOINT_URL", &text)).transpose()?
+                named
+                    .map(|text| {
+                        endpoint_from(
+                            "AWS_ENDPOINT_URL, AWS_ENDPOINT_URL_S3 or the profile's endpoint_url",
+                            &text,
+                        )
+                    })
+                    .transpose()?
             }
         };
         // A certificate for `*.s3...` does not cover a bucket with a dot in its name.
@@ -129,7 +136,7 @@ fn without_slash(url: Url) -> String {
     url.as_str().trim_end_matches('/').into()
 }
 
-/// An `http` or `https` URL that holds nothing secret, so that messages can quote it.
+/// Parses an HTTP(S) URL. It rejects a user, password, query or fragment, so the URL is safe to print.
 pub(crate) fn parse_endpoint(text: &str) -> Option<Url> {
     let url =
         Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;

@@ -28,7 +28,7 @@ pub(super) fn encode(value: &Value, out: &mut BytesMut) -> Converted<IsNull> {
         Value::Null => return Ok(IsNull::Yes),
         Value::Int(_) | Value::Real(_) => write!(out, "{value}")?,
         Value::Text(text) => out.extend_from_slice(text.as_bytes()),
-        Value::Garbled(bytes) | Value::Blob(bytes) => out.extend_from_slice(bytes),
+        Value::NonUtf8Text(bytes) | Value::Blob(bytes) => out.extend_from_slice(bytes),
         Value::Array(items) => encode_array(items, out)?,
     }
     Ok(IsNull::No)
@@ -44,7 +44,7 @@ fn encode_array(items: &[Value], out: &mut BytesMut) -> Converted<()> {
         match item {
             Value::Null | Value::Int(_) | Value::Real(_) => write!(out, "{item}")?,
             Value::Text(text) => encode_quoted(text.as_bytes(), out),
-            Value::Garbled(bytes) => encode_quoted(bytes, out),
+            Value::NonUtf8Text(bytes) => encode_quoted(bytes, out),
             Value::Blob(bytes) => {
                 out.put_slice(br"\\x");
                 bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;

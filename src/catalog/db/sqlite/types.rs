@@ -20,7 +20,7 @@ pub(super) fn read_into(value: &mut Value, column: ValueRef<'_>) {
     };
     *value = match column {
         ValueRef::Text(bytes) => String::from_utf8(in_previous_buffer(bytes))
-            .map_or_else(|error| Value::Garbled(error.into_bytes()), Value::Text),
+            .map_or_else(|error| Value::NonUtf8Text(error.into_bytes()), Value::Text),
         ValueRef::Null => Value::Null,
         ValueRef::Integer(n) => Value::Int(n),
         ValueRef::Real(x) => Value::Real(x.to_bits()),
@@ -35,7 +35,7 @@ impl ToSql for Value {
             Self::Int(n) => ValueRef::Integer(*n),
             Self::Real(bits) => ValueRef::Real(f64::from_bits(*bits)),
             Self::Text(text) => ValueRef::Text(text.as_bytes()),
-            Self::Garbled(bytes) => ValueRef::Text(bytes),
+            Self::NonUtf8Text(bytes) => ValueRef::Text(bytes),
             Self::Blob(bytes) => ValueRef::Blob(bytes),
             Self::Array(_) => {
                 return Err(rusqlite::Error::ToSqlConversionFailure("SQLite has no arrays".into()));

@@ -190,7 +190,7 @@ impl KeyColumn {
             Value::Null => {}
             Value::Int(_) => self.returns_integers = true,
             Value::Text(text) if is_numeral(text) => self.returns_numerals = true,
-            Value::Text(_) | Value::Garbled(_) => self.returns_other_text = true,
+            Value::Text(_) | Value::NonUtf8Text(_) => self.returns_other_text = true,
             Value::Blob(_) => self.returns_blobs = true,
             other => {
                 return Err(Error::Mismatch(format!(

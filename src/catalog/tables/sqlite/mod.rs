@@ -107,7 +107,7 @@ impl TableBackend for SqliteTables {
         json_rows(rows, |value| match value {
             Value::Int(number) => (*number).into(),
             Value::Text(text) => format!("s{text}").into(),
-            Value::Garbled(bytes) => format!("t{}", hex(bytes)).into(),
+            Value::NonUtf8Text(bytes) => format!("t{}", hex(bytes)).into(),
             Value::Blob(bytes) => format!("b{}", hex(bytes)).into(),
             other => format!("r{other}").into(),
         })

@@ -82,7 +82,7 @@ pub(super) trait VersionsBackend: Sync {
 
     /// The condition that a table has a row which was written after the row `t` of
     /// `lakesweep_retired`, for its version. It is `None` if a trigger dates that row anew instead.
-    fn is_rewritten(&self, table: &str) -> Option<String>;
+    fn rewritten_condition(&self, table: &str) -> Option<String>;
 
     /// Whether all of our triggers on `datasets` exist and fire.
     fn has_triggers(&self, db: &mut Db) -> Result<bool>;

@@ -106,7 +106,7 @@ impl VersionsBackend for PostgresVersions {
 
     /// A trigger would slow every insert. A row so old that its transaction id has wrapped around
     /// can look newer, which only gives it one more grace.
-    fn is_rewritten(&self, table: &str) -> Option<String> {
+    fn rewritten_condition(&self, table: &str) -> Option<String> {
         Some(format!(
             "EXISTS (SELECT FROM {table} AS stored WHERE stored.dataset_id = t.dataset_id \
              AND stored.version = t.version AND age(stored.xmin) < age(t.xmin))"

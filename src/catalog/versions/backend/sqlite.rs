@@ -12,7 +12,7 @@ use crate::retention::Fingerprint;
 const RANGE_PARAMETERS: [&str; 3] = ["$1", "$2", "$3"];
 /// After this many rows of one dataset, a seek to the next is cheaper than stepping on.
 const STEPS_BEFORE_SEEK: usize = 4;
-const TRIGGERS_SCRIPT: &str = include_str!("../../../../migrations/sqlite/0006_triggers.sql");
+const TRIGGERS_SCRIPT: &str = include_str!("../../../../migrations/sqlite/0007_triggers.sql");
 
 pub(super) struct SqliteVersions;
 
@@ -75,8 +75,8 @@ impl VersionsBackend for SqliteVersions {
         ranges: &[DatasetVersions<'_>],
         visit: &mut dyn FnMut(usize, Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        let sets: Vec<_> = ranges.iter().map(DatasetVersions::params).collect();
-        db.each_many(&fill_in(sql, RANGE_PARAMETERS), &sets, visit)
+        let parameter_sets: Vec<_> = ranges.iter().map(DatasetVersions::params).collect();
+        db.each_many(&fill_in(sql, RANGE_PARAMETERS), &parameter_sets, visit)
     }
 
     fn range_condition(&self, condition: &str, ranges: &[DatasetVersions<'_>]) -> RangeCondition {
@@ -100,7 +100,8 @@ impl VersionsBackend for SqliteVersions {
         Ok(fingerprints)
     }
 
-    fn is_rewritten(&self, _: &str) -> Option<String> {
+    /// None is needed, because a trigger resets the time in `lakesweep_retired`.
+    fn rewritten_condition(&self, _: &str) -> Option<String> {
         None
     }
 
@@ -125,11 +126,13 @@ impl VersionsBackend for SqliteVersions {
 fn checksum(row: &[Value]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     for value in row {
+        // Marks where the value begins, and tells NULL from an empty value.
+        hasher.update(&[u8::from(*value == Value::Null)]);
         match value {
             Value::Int(number) => hasher.update(&number.to_le_bytes()),
             Value::Real(bits) => hasher.update(&bits.to_le_bytes()),
             Value::Text(text) => hasher.update(text.as_bytes()),
-            Value::Garbled(bytes) | Value::Blob(bytes) => hasher.update(bytes),
+            Value::NonUtf8Text(bytes) | Value::Blob(bytes) => hasher.update(bytes),
             _ => {}
         }
     }

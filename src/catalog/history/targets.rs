@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::db::{Db, Row, params};
-use super::{Catalog, Result, RunKind, RunRecord, damaged, now};
+use super::{RunKind, RunRecord};
+use crate::catalog::db::{Db, Row, params};
+use crate::catalog::{Catalog, Result, damaged, now};
 use crate::config::Config;
 use crate::report::{RunId, Status};
 use crate::time::Timestamp;

@@ -5,9 +5,9 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use super::{Existing, Manager, Monitor, State};
 use crate::catalog::{self, Catalog};
 use crate::config::Config;
+use crate::lease::{Existing, Manager, Monitor, State};
 use crate::sweep::{self, Control, Options};
 
 const HARD_LIMIT_SECONDS: i64 = 20;
