@@ -7,6 +7,7 @@ mod kinds;
 mod pass;
 mod summary;
 mod trend;
+mod wording;
 
 use std::fmt::{self, Display};
 
@@ -21,6 +22,7 @@ pub(crate) use self::pass::Reason;
 pub use self::pass::{Example, Finding, HeldGroup, Pass};
 pub use self::summary::TargetSummary;
 pub(crate) use self::trend::{TREND_LENGTH, TargetTrend, TrendPoint};
+pub(crate) use self::wording::{counted, first_few};
 use crate::time::Timestamp;
 
 /// The number of a run in the catalog's history.

@@ -100,7 +100,7 @@ pub(super) struct SweepArgs {
 // A sweep's flags can be repeated for `undo`, which needs only the folder.
 #[command(mut_arg("flink_output", |output| output.requires(Resettable::Reset)))]
 pub(super) struct UndoArgs {
-    /// A run's number, or `last` for the newest run that removed anything
+    /// A run's number, or `last` for the newest run that still has something to restore
     pub run: WhichRun,
     /// When that run began, as the sweep printed it; needed only if several runs have the same number
     #[arg(long, value_name = "TIME")]

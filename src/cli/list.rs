@@ -10,6 +10,7 @@ use super::{Failure, Global, exit_code, render};
 use crate::catalog::Catalog;
 use crate::report::Plain;
 use crate::sweep::{Control, Options};
+use crate::sync::lock;
 
 /// The list has stdout to itself, so that it can be piped.
 pub(super) fn run(global: &Global, args: &SweepArgs) -> Result<ExitCode, Failure> {
@@ -24,7 +25,7 @@ pub(super) fn run(global: &Global, args: &SweepArgs) -> Result<ExitCode, Failure
     // After the first failure, nothing more is written.
     let output = Mutex::new(io::Result::Ok(BufWriter::new(io::stdout())));
     let list = |table: &str, key: &str| {
-        let mut output = output.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut output = lock(&output);
         if let Ok(stdout) = &mut *output
             && let Err(error) = writeln!(stdout, "{}\t{}", Plain(table), Plain(key))
         {

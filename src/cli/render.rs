@@ -13,7 +13,8 @@ pub(super) use self::summary::overview_with_schedule;
 use super::Global;
 use crate::catalog::RunRecord;
 use crate::report::{
-    Action, Amount, Check, Finding, Outcome, Pass, PassKind, Plain, Report, RunId, Status,
+    Action, Amount, Check, Finding, Outcome, Pass, PassKind, Plain, Report, RunId, Status, counted,
+    first_few,
 };
 use crate::time::brief;
 
@@ -206,8 +207,7 @@ fn verb(outcome: Outcome, plan: bool) -> &'static str {
 }
 
 fn amount(Amount { count, bytes }: Amount, rows: bool) -> String {
-    let unit = if rows { "row" } else { "file" };
-    let counted = format!("{} {unit}{}", HumanCount(count), if count == 1 { "" } else { "s" });
+    let counted = counted(count, rows);
     if bytes == 0 { counted } else { format!("{counted} ({})", ByteSize(bytes)) }
 }
 
@@ -241,7 +241,7 @@ pub(super) fn runs(runs: &[RunRecord]) -> String {
             HumanCount(record.rows_deleted).to_string(),
             HumanCount(record.files_moved).to_string(),
             HumanCount(record.files_purged).to_string(),
-            record.describe_targets(),
+            first_few(&record.targets, 3),
         ]
     });
     table(

@@ -2,16 +2,16 @@
 
 mod catalog;
 pub(crate) mod checkpoints;
-pub mod cluster;
+pub(crate) mod cluster;
 mod fingerprint;
 pub(crate) mod flink;
-pub mod http;
+pub(crate) mod http;
 pub mod leases;
 mod mistake;
 mod postgres;
 mod retention;
 mod s3;
-pub mod schedule;
+pub(crate) mod schedule;
 pub(crate) mod tables;
 pub(crate) mod value;
 
@@ -28,7 +28,7 @@ use serde::Deserialize;
 pub use catalog::{CatalogConfig, Database};
 pub use postgres::{ConnectionStringError, PostgresAddress};
 pub(crate) use postgres::{LIBPQ_OPTIONS, may_hold_password};
-pub use retention::{DatasetSettings, Policy, RetentionConfig};
+pub(crate) use retention::{Policy, RetentionConfig};
 pub use tables::OwnTable;
 pub use value::Secret;
 
@@ -36,8 +36,10 @@ use crate::storage::ObjectAccess;
 use crate::time::ClockJumps;
 
 const MAX_BYTES: u64 = 1 << 20;
+/// The name of the built-in tables as a target.
+pub(crate) const CATALOG_TARGET: &str = "catalog";
 /// The names of the targets that need no entry.
-pub(crate) const BUILT_IN_TARGETS: [&str; 2] = ["catalog", "leases"];
+pub(crate) const BUILT_IN_TARGETS: [&str; 2] = [CATALOG_TARGET, "leases"];
 
 /// A validated config. [`Config::load`], [`Config::parse`] and [`Config::without_file`] are the
 /// only ways to get one, and its [`Sections`] can be read but not changed.
@@ -94,7 +96,7 @@ pub(crate) struct QuarantineConfig {
     /// How long files and rows stay before they are purged, if the config says.
     #[serde(deserialize_with = "value::optional_duration")]
     pub keep: Option<Duration>,
-    /// Tables from which triggers may delete rows although those are not archived.
+    /// Tables in which triggers may delete rows during a sweep, and insert rows during an undo.
     #[serde(deserialize_with = "value::one_or_many")]
     pub derived_tables: Vec<String>,
     #[serde(skip)]

@@ -11,6 +11,7 @@ use crate::catalog::TargetHistory;
 use crate::config::Config;
 use crate::config::flink::{EntryOrigin, Pipeline};
 use crate::report::PassKind;
+use crate::report::first_few;
 use crate::run::Target;
 use crate::{flink, lease, rows};
 
@@ -38,11 +39,8 @@ pub struct NoSuchTarget {
 
 impl fmt::Display for NoSuchTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (listed, others) = self.known.split_at(self.known.len().min(MAX_LISTED));
-        write!(f, "no target matches {:?}; the targets are {}", self.pattern, listed.join(", "))?;
-        if !others.is_empty() {
-            write!(f, " and {} more", others.len())?;
-        }
+        let known = first_few(&self.known, MAX_LISTED);
+        write!(f, "no target matches {:?}; the targets are {known}", self.pattern)?;
         self.glob_error.iter().try_for_each(|error| write!(f, "; {error}"))
     }
 }

@@ -155,6 +155,7 @@ fn a_bad_rule_is_refused_by_name_and_deletes_nothing(backend: Backend) {
         (thirty_days("runs", "").replace("'at'", "'ended'"), "no column \"ended\""),
         (thirty_days("runs", "").replace("'at'", "'state'"), "`time_unit` is only for numbers"),
         (thirty_days("runs", "").replace("time_unit = 'ms'", ""), "say what it counts"),
+        (thirty_days("runs", "").replace("'ms'", "'s'"), "no value of \"at\" is a time"),
         (thirty_days("runs", "keep_last = 1\nper = 'jobs'"), "no column \"jobs\""),
         (thirty_days("runs", "with = ['nothing']"), "there is no table \"nothing\""),
         (filtered("stat <> 'running' "), "stat"),

@@ -10,6 +10,7 @@ on_both!(
     a_cycle_of_keys_goes_whole,
     a_row_of_another_entry_goes_only_by_its_own_rule,
     follows_keys_that_the_schema_does_not_declare,
+    a_column_named_after_a_child_is_not_matched_with_the_root,
     check_names_every_cascade_and_every_index_at_once,
     a_vetoed_delete_keeps_the_family_and_is_reported_as_held,
     a_trigger_that_fails_one_delete_does_not_stop_the_others,
@@ -147,6 +148,20 @@ fn follows_keys_that_the_schema_does_not_declare(backend: Backend) {
         ["tag FROM events", "uuid FROM logs", "name FROM tags"].map(|column| app.list(column)),
         ["y", "b", "y"]
     );
+}
+
+fn a_column_named_after_a_child_is_not_matched_with_the_root(backend: Backend) {
+    let schema = format!(
+        "CREATE TABLE runs (id INTEGER PRIMARY KEY, at BIGINT); CREATE TABLE logs (job_id INTEGER);
+         CREATE TABLE jobs (id INTEGER PRIMARY KEY, run INTEGER REFERENCES runs);
+         INSERT INTO runs VALUES (1, {OLD}), (2, {NOW}); INSERT INTO jobs VALUES (7, 1), (1, 2);
+         INSERT INTO logs VALUES (7), (1)"
+    );
+    let app = App::new(backend, &schema, &thirty_days("runs", "with = ['jobs', 'logs(job_id)']"));
+    app.run(&["sweep"]).exits(1).says("its name suggests jobs");
+    app.run(&["suggest", "runs"]).exits(0).says("logs(job_id) -> jobs(id)");
+    app.configure(&thirty_days("runs", "with = ['jobs', 'logs(job_id) -> jobs(id)']"));
+    assert_eq!((app.sweep(), app.list("job_id FROM logs")), (3, "1".into()));
 }
 
 fn check_names_every_cascade_and_every_index_at_once(backend: Backend) {

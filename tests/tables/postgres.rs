@@ -35,14 +35,15 @@ fn check_names_every_missing_right_and_those_are_enough() {
     let run = |command| lake.run(&["--catalog", &url, command]);
     run("init").exits(0);
     run("sweep").exits(1).says("GRANT DELETE ON runs");
-    let said = run("check").exits(1).stdout;
+    let said =
+        run("check").exits(1).says("cannot undo a sweep; run: GRANT INSERT ON runs TO").stdout;
+    let role = url.trim_start_matches("postgres://").split('@').next().unwrap();
     let grants = said.lines().find_map(|line| line.split_once("needs: ")).unwrap().1;
     assert_eq!(
-        grants,
+        grants.replace(&format!(" TO {role}"), ""),
         "GRANT DELETE ON runs; GRANT UPDATE ON runs; GRANT DELETE ON logs; GRANT UPDATE ON logs"
     );
-    let role = url.trim_start_matches("postgres://").split('@').next().unwrap();
-    grants.split("; ").for_each(|grant| lake.sql().run(&format!("{grant} TO {role}")));
+    lake.sql().run(grants);
     run("check").exits(0);
     run("sweep").exits(0).says("deleted 2 rows");
 }

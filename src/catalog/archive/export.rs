@@ -1,12 +1,10 @@
 //! Archived rows as JSON.
 
-use std::fmt::Write;
-
 use serde::Serialize;
 use serde_json::{Map, Number, Value as Json, json};
 
 use super::part::{ArchivedColumn, ArchivedRows, plain_name};
-use crate::catalog::db::Value;
+use crate::catalog::db::{Value, hex};
 use crate::report::RunId;
 
 /// One line of `lakesweep archive --export`.
@@ -52,11 +50,4 @@ fn to_json(value: &Value) -> Json {
         Value::NonUtf8Text(bytes) => json!({ "text_hex": hex(bytes) }),
         Value::Blob(bytes) => json!({ "hex": hex(bytes) }),
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(2 * bytes.len()), |mut text, byte| {
-        write!(text, "{byte:02x}").expect("writing to a string cannot fail");
-        text
-    })
 }

@@ -21,4 +21,6 @@ pub(in crate::catalog) use part::RowSelection;
 pub(crate) use part::{ArchivedRows, BatchId, Link};
 pub(crate) use progress::WorkerProgress;
 pub(crate) use removal::{ArchiveSettings, Removal, RemovalSettings, TransactionCost};
-pub(crate) use restore::{NoHooks, OnConflict, Restoration, RestoreHooks, Restored};
+pub(crate) use restore::{
+    NoHooks, OnConflict, Restoration, RestoreHooks, RestoreSettings, Restored,
+};

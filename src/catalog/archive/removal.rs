@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::backend::{self, BatchWriter, TableLayout};
+use super::backend::{self, BatchWriter, RowChange, TableLayout};
 use super::part::{BatchId, Link, RowSelection};
 use super::progress::WorkerProgress;
 use super::side_effects::TriggerWatch;
@@ -163,14 +163,10 @@ impl Removal<'_> {
         self.prepare(selections)?;
         let selections: Vec<_> = selections.iter().map(|&s| (s, &self.layouts[s.table])).collect();
         let backend = backend::for_database(self.db);
-        let has_trigger = selections.iter().any(|(_, layout)| layout.has_delete_trigger);
-        if has_trigger && self.archive.is_some() && self.trigger_watch.is_none() {
-            self.trigger_watch = Some(TriggerWatch::begin(self.db)?);
-        }
         let deleted = backend.delete(self.db, &selections, sets, self.batch.as_mut())?;
         if let Some(watch) = &mut self.trigger_watch {
             for ((_, layout), &rows) in selections.iter().zip(&deleted) {
-                watch.add_archived(&layout.counted_as, rows);
+                watch.add_own(layout, rows);
             }
         }
         self.rows_deleted += deleted.iter().sum::<u64>();
@@ -219,7 +215,7 @@ impl Removal<'_> {
         self.batch.as_ref().filter(|batch| batch.parts > 0).map(|batch| batch.id)
     }
 
-    /// Reads the layouts that are not known yet, and opens the batch.
+    /// Reads the layouts that are not known yet, opens the batch, and begins to watch any triggers.
     fn prepare(&mut self, selections: &[RowSelection<'_>]) -> Result<()> {
         let tables = selections.iter().map(|selection| selection.table);
         let unknown: Vec<_> = tables.filter(|&table| !self.layouts.contains_key(table)).collect();
@@ -229,6 +225,10 @@ impl Removal<'_> {
         }
         if let (Some(archive), None) = (self.archive, &self.batch) {
             self.batch = Some(self.open_batch(archive)?);
+        }
+        let has_triggers = self.layouts.values().any(|layout| layout.has_triggers);
+        if has_triggers && self.archive.is_some() && self.trigger_watch.is_none() {
+            self.trigger_watch = Some(TriggerWatch::begin(self.db, RowChange::Delete)?);
         }
         Ok(())
     }

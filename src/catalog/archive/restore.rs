@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::backend::{self, ArchiveBackend, BatchWriter, RowsToRestore, TableLayout};
+use super::backend::{self, ArchiveBackend, BatchWriter, RowChange, RowsToRestore, TableLayout};
 use super::batches::{self, ArchivedBatch, BatchContents, batch_key};
 use super::families::{self, HeldKeys, RowIndex};
 use super::part::{ArchivedRows, BatchId, Link, plain_name};
+use super::side_effects::TriggerWatch;
 use crate::catalog::db::{Db, Value, params};
 use crate::catalog::{Catalog, Error, Result, damaged};
 
@@ -16,6 +17,14 @@ pub(crate) trait RestoreHooks: Sync {
 
     /// Runs after the rows are back. `held` are those that stay in the archive.
     fn after(&self, restoration: &mut Restoration<'_>, held: &[ArchivedRows]) -> Result<()>;
+}
+
+/// What all the transactions of a target's undo have in common.
+#[derive(Clone, Copy)]
+pub(crate) struct RestoreSettings<'a> {
+    pub hooks: &'a dyn RestoreHooks,
+    /// `quarantine.derived_tables`.
+    pub derived_tables: &'a [String],
 }
 
 /// For a target that has nothing to add.
@@ -66,6 +75,7 @@ pub(crate) struct Restoration<'a> {
     /// The rows that stay in the archive, and why.
     held: BTreeMap<RowIndex, String>,
     keys_set_back: u64,
+    derived_tables: &'a [String],
 }
 
 impl Catalog {
@@ -76,7 +86,7 @@ impl Catalog {
         batch: &ArchivedBatch,
         on_conflict: OnConflict,
         held_keys: &HeldKeys,
-        hooks: &dyn RestoreHooks,
+        RestoreSettings { hooks, derived_tables }: RestoreSettings<'_>,
     ) -> Result<Restored> {
         // The backend checks foreign keys itself, so that SQLite's need no order.
         let written = self.write_rows(false, |db| {
@@ -89,7 +99,7 @@ impl Catalog {
             let Some(BatchContents { links, parts }) = contents else {
                 return Ok(Restored::default());
             };
-            let mut restoration = Restoration::new(db, batch.id, &parts)?;
+            let mut restoration = Restoration::new(db, batch.id, &parts, derived_tables)?;
             for (row, link) in held_keys.dependents(&parts, &links) {
                 let why = format!("the row of {} that it points at cannot come back", link.parent);
                 restoration.held.insert(row, why);
@@ -113,14 +123,28 @@ impl Catalog {
 }
 
 impl<'a> Restoration<'a> {
-    fn new(db: &'a mut Db, batch: BatchId, parts: &'a [ArchivedRows]) -> Result<Self> {
+    fn new(
+        db: &'a mut Db,
+        batch: BatchId,
+        parts: &'a [ArchivedRows],
+        derived_tables: &'a [String],
+    ) -> Result<Self> {
         let backend = backend::for_database(db);
         let tables: Vec<_> = parts.iter().map(|part| part.table.as_str()).collect();
         let layouts = backend.layouts(db, &tables)?;
         for (part, layout) in parts.iter().zip(&layouts) {
             require_fit(db, part, layout)?;
         }
-        Ok(Self { db, batch, backend, parts, layouts, held: BTreeMap::new(), keys_set_back: 0 })
+        Ok(Self {
+            db,
+            batch,
+            backend,
+            parts,
+            layouts,
+            held: BTreeMap::new(),
+            keys_set_back: 0,
+            derived_tables,
+        })
     }
 
     /// Keeps the rows that `selects` picks in the archive, with their families.
@@ -190,7 +214,7 @@ impl<'a> Restoration<'a> {
 
         let (db, backend) = (&mut *self.db, self.backend);
         db.script("SAVEPOINT lakesweep_restore")?;
-        let inserted = if deleted.is_empty() { Ok(()) } else { backend.insert(db, &deleted) };
+        let inserted = insert(db, &deleted, self.derived_tables);
         let set_back: Result<u64> =
             inserted.and_then(|()| nulled.iter().map(|keys| backend.set_back(db, keys)).sum());
         match &set_back {
@@ -247,6 +271,19 @@ impl<'a> Restoration<'a> {
         self.db.execute(sql, &params![id, row_count, batch.stored_bytes, batch.parts])?;
         Ok(())
     }
+}
+
+/// Inserts these rows, and fails if a trigger inserts further ones.
+fn insert(db: &mut Db, tables: &[RowsToRestore<'_>], derived_tables: &[String]) -> Result<()> {
+    if tables.is_empty() {
+        return Ok(());
+    }
+    let has_triggers = tables.iter().any(|table| table.layout.has_triggers);
+    let watch = has_triggers.then(|| TriggerWatch::begin(db, RowChange::Insert)).transpose()?;
+    backend::for_database(db).insert(db, tables)?;
+    let Some(mut watch) = watch else { return Ok(()) };
+    tables.iter().for_each(|table| watch.add_own(table.layout, table.rows.len() as u64));
+    watch.finish(db, derived_tables)
 }
 
 /// Fails if the table has changed so that restoring `part` would lose or alter a value.

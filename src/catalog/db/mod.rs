@@ -7,6 +7,7 @@
 mod backend;
 mod postgres;
 mod sqlite;
+mod text;
 mod value;
 
 use std::ops::ControlFlow;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use backend::Backend;
 pub(crate) use backend::{Access, DialectSql, Space, TransactionKind};
+pub(crate) use text::{comma_separated, hex, join, placeholders, quote};
 pub(crate) use value::{FromValue, Row, Value, params};
 
 use super::error::{Error, Result};
@@ -282,9 +284,4 @@ impl Db {
     pub(super) fn shrink(&mut self, max_bytes: u64) -> Result<u64> {
         self.backend.shrink(max_bytes)
     }
-}
-
-/// `count` parameters from `$first` on, with commas between them.
-pub(crate) fn placeholders(first: usize, count: usize) -> String {
-    (first..first + count).map(|n| format!("${n}")).collect::<Vec<_>>().join(", ")
 }

@@ -1,9 +1,9 @@
 //! Records the start and the end of a run, and drops the oldest runs from the history.
 
+use super::targets::{SERVICE, targets_finished_by};
 use super::trends::{RUNS_UNTIL_TARGET_IS_GONE, extend_trends};
 use super::{Due, RunKind, RunRecord, select_runs};
 use crate::catalog::db::{Db, params};
-use super::targets::{SERVICE, targets_finished_by};
 use crate::catalog::{Catalog, Epoch, Error, Result, damaged, now};
 use crate::report::{Outcome, PassKind, Report, RunId, Status};
 use crate::time::Timestamp;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{RunKind, RunRecord};
+use super::RunKind;
 use crate::catalog::db::{Db, Row, params};
 use crate::catalog::{Catalog, Result, damaged, now};
 use crate::config::Config;
@@ -133,19 +133,6 @@ impl Catalog {
             Some(Some(path)) => ConfigUse::File(path),
             Some(None) => ConfigUse::Unknown,
         })
-    }
-}
-
-impl RunRecord {
-    /// The first few of the run's targets, for a table.
-    pub(crate) fn describe_targets(&self) -> String {
-        const SHOWN: usize = 3;
-        match self.targets.split_at_checked(SHOWN) {
-            Some((first, rest @ [_, ..])) => {
-                format!("{} and {} more", first.join(", "), rest.len())
-            }
-            _ => self.targets.join(", "),
-        }
     }
 }
 

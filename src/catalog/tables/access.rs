@@ -119,7 +119,11 @@ impl<'a, 'r> RowAccess<'a, 'r> {
         table: &UserTable,
         rows: &[&RowAddress],
     ) -> Result<Option<Vec<RowAddress>>> {
-        match self.backend.skip_locked().filter(|_| self.removes() && table.may_update) {
+        match self
+            .backend
+            .skip_locked()
+            .filter(|_| self.removes() && !table.lacking_rights.contains(&"UPDATE"))
+        {
             Some(clause) => self.select_addresses(table, rows, clause).map(Some),
             None => Ok(None),
         }

@@ -13,6 +13,9 @@ use crate::time::Timestamp;
 /// The alias of the rows among which `keep_last` looks for the newest.
 const PEER: &str = "lakesweep_peer";
 
+/// A new table may have this many rows whose times are all placeholders, such as 0.
+const PLACEHOLDER_ROWS: u64 = 9;
+
 pub(super) struct ConditionsSql {
     backend: &'static dyn TableBackend,
     table: UserTable,
@@ -74,6 +77,27 @@ impl ConditionsSql {
             tables_read.push(self.table.sql.clone());
         }
         Ok(tables_read)
+    }
+
+    /// Fails if the column of times has values, and none is a time. The rule would never match.
+    pub fn require_readable_time(&self, db: &mut Db) -> Result<()> {
+        let Some(AgeSql { column, time, .. }) = &self.age else { return Ok(()) };
+        let (alias, table) = (&self.table.alias, &self.table.source);
+        let sql = format!(
+            "SELECT {} FROM {table} AS {alias} WHERE {} IS NOT NULL \
+             AND NOT EXISTS (SELECT 1 FROM {table} AS {alias} WHERE {}) LIMIT 1 OFFSET {PLACEHOLDER_ROWS}",
+            self.backend.as_text(column, alias),
+            column.of(alias),
+            time.is_readable
+        );
+        match db.rows(&sql, &[], |row| Ok(row.0[0].to_string()))?.pop() {
+            None => Ok(()),
+            Some(value) => Err(Error::Mismatch(format!(
+                "no value of {} is a time between the years 2000 and 3000, and one is {value:.40}; check \
+                 `time` and `time_unit`, or see what `lakesweep suggest` finds",
+                quote(&column.name)
+            ))),
+        }
     }
 
     pub fn missing_index(&self) -> Option<Vec<String>> {

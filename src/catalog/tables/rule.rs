@@ -77,6 +77,7 @@ impl Catalog {
             TableRule::Conditions(conditions) => {
                 let sql = ConditionsSql::new(backend, table, conditions, now)?;
                 let read = self.read(|db| sql.probe(db))?;
+                self.read(|db| sql.require_readable_time(db))?;
                 (RuleKind::Conditions(sql.into()), read)
             }
         };

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::db::Value;
+pub(super) use crate::catalog::db::{hex, join, quote};
 use crate::catalog::{Error, Result};
 
 /// A table of the user's.
@@ -22,9 +23,10 @@ pub(crate) struct UserTable {
     /// The quoted names of the tables that it is a partition of, or inherits from.
     pub ancestors: Vec<String>,
     pub(super) addressing: Addressing,
-    pub may_delete: bool,
-    /// Locking a row takes the same right as updating it.
-    pub may_update: bool,
+    /// The privileges on it that the login lacks, of `SELECT`, `DELETE`, `UPDATE` and `INSERT`.
+    pub lacking_rights: Vec<&'static str>,
+    /// The quoted name of the login.
+    pub login: String,
 }
 
 #[derive(Clone, Debug)]
@@ -189,17 +191,9 @@ impl std::fmt::Display for RowAddress {
     }
 }
 
-pub(super) fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 /// Such as `t."a", t."b"`.
 pub(super) fn column_list(alias: &str, columns: &[&UserColumn]) -> String {
     join(columns.iter().map(|column| column.of(alias)), ", ")
-}
-
-pub(super) fn join(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
-    parts.into_iter().collect::<Vec<_>>().join(separator)
 }
 
 /// A condition that holds if all of these do.
@@ -220,10 +214,6 @@ pub(super) fn spell_key(values: &[Value]) -> String {
         [only] => spell(only),
         several => serde_json::Value::from_iter(several.iter().map(spell)).to_string(),
     }
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Rows as a JSON array of arrays.

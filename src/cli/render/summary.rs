@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{amount, table};
-use crate::report::{Amount, JobActivity, PassKind, Plain, Report, TargetSummary};
+use crate::report::{Amount, JobActivity, PassKind, Plain, Report, TargetSummary, first_few};
 
 /// How many targets are named above the messages that they share.
 const FEW_NAMES: usize = 3;
@@ -80,10 +80,7 @@ pub(super) fn problems(targets: &[TargetSummary]) -> String {
         groups[position].1.push(&target.target);
     }
     let section = |(messages, names): (String, Vec<&str>)| {
-        let (named, others) = names.split_at(names.len().min(FEW_NAMES));
-        let more =
-            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-        format!("{}{more}\n{messages}\n", Plain(&named.join(", ")))
+        format!("{}\n{messages}\n", Plain(&first_few(&names, FEW_NAMES)))
     };
     groups.into_iter().map(section).collect()
 }

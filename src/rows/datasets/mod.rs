@@ -14,7 +14,7 @@ mod wanted;
 use super::engine::UndoRows;
 use crate::catalog;
 use crate::catalog::versions::VersionRestoreHooks;
-use crate::config::{Config, Database};
+use crate::config::{CATALOG_TARGET, Config, Database};
 use crate::report::{Check, Pass, PassKind};
 use crate::retention::RetentionContext;
 use crate::run::{Explanation, Halt, Run, Survey, Target, TargetInfo, Undo};
@@ -47,7 +47,7 @@ impl<'a> BuiltInTables<'a> {
 impl Target for BuiltInTables<'_> {
     fn info(&self) -> TargetInfo {
         let place = self.config.catalog.database.to_string();
-        TargetInfo { name: "catalog".into(), kind: PassKind::Catalog, place, has_guard: true }
+        TargetInfo { name: CATALOG_TARGET.into(), kind: PassKind::Catalog, place, has_guard: true }
     }
 
     fn survey(
@@ -83,7 +83,7 @@ impl Target for BuiltInTables<'_> {
 
     fn undo(&self) -> Vec<Box<dyn Undo + '_>> {
         let TargetInfo { name, place, .. } = self.info();
-        let config = &self.config.catalog;
+        let config = self.config;
         vec![Box::new(UndoRows { config, target: name, place, hooks: &VersionRestoreHooks })]
     }
 }

@@ -1,8 +1,8 @@
 //! Deletes the garbage in short transactions, and goes on past datasets that fail.
 
 use std::slice;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::reasons::NotDeleted;
@@ -13,6 +13,7 @@ use crate::report::{Amount, Outcome, Pass};
 use crate::retention::{DatasetId, RetentionContext, VersionGroup};
 use crate::rows::engine::{Committed, TransactionSizer, Worker, with_workers};
 use crate::run::{Halt, Run};
+use crate::sync::lock;
 
 /// More groups than this that cannot be deleted end the pass.
 const MAX_FAILURES: u32 = 100;
@@ -89,7 +90,7 @@ impl SharedQueue<'_> {
         let (done, total) =
             (worker.report(|pass| pass.total(Outcome::Deleted).count), self.total_rows);
         worker.progress("deleting rows", done, Some(total));
-        let mut last_logged = self.last_logged.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_logged = lock(&self.last_logged);
         if last_logged.elapsed() > LOG_EVERY {
             *last_logged = Instant::now();
             let place = &self.place;
@@ -130,7 +131,7 @@ impl DatasetWorker<'_> {
     /// Takes datasets from the queue until there are enough rows for a transaction. Returns how
     /// many of the pending groups that transaction is for, or `None` if the work is over.
     fn next_group_count(&mut self) -> Option<usize> {
-        let mut datasets = self.queue.datasets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut datasets = lock(&self.queue.datasets);
         let mut rows: u64 = self.pending.iter().take(MAX_GROUPS).map(PendingGroup::rows_left).sum();
         while rows < self.sizer.rows()
             && self.pending.len() < MAX_GROUPS

@@ -2,7 +2,7 @@
 
 use crate::catalog::Catalog;
 use crate::catalog::archive::{ArchivedRun, BatchFilter};
-use crate::config::Config;
+use crate::config::{CATALOG_TARGET, Config};
 use crate::report::{Amount, Outcome, Pass, Reason};
 use crate::run::{Halt, Run};
 use crate::time::Timestamp;
@@ -60,7 +60,7 @@ pub(crate) fn purge_time(config: &Config, archived: &ArchivedRun) -> Timestamp {
 
 fn row_targets(config: &Config) -> Vec<&str> {
     match &config.catalog.tables[..] {
-        [] => vec!["catalog"],
+        [] => vec![CATALOG_TARGET],
         tables => tables.iter().map(|table| table.name.as_str()).collect(),
     }
 }

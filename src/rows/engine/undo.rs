@@ -5,16 +5,17 @@ use std::sync::{Mutex, PoisonError};
 
 use super::workers::on_connections;
 use crate::catalog::archive::{
-    ArchivedBatch, BatchFilter, HeldKeys, OnConflict, RestoreHooks, Restored,
+    ArchivedBatch, BatchFilter, HeldKeys, OnConflict, RestoreHooks, RestoreSettings, Restored,
 };
 use crate::catalog::{self, Catalog, Error};
-use crate::config::CatalogConfig;
+use crate::config::Config;
 use crate::report::{Amount, Outcome, Pass, PassKind, Reason, RunId};
 use crate::run::{Control, Halt, RunKey, Undo, UndoError, with_retry};
+use crate::sync::lock;
 
 /// The archive of one target, as `undo` sees it.
 pub(crate) struct UndoRows<'a> {
-    pub config: &'a CatalogConfig,
+    pub config: &'a Config,
     pub target: String,
     /// The target's tables, as reports name them.
     pub place: String,
@@ -27,7 +28,7 @@ impl Undo for UndoRows<'_> {
     }
 
     fn runs(&self) -> Result<Vec<RunKey>, UndoError> {
-        let runs = match Catalog::open_read_only(self.config) {
+        let runs = match Catalog::open_read_only(&self.config.catalog) {
             // A catalog that is gone or has not been upgraded has no archive.
             Err(Error::Missing(_) | Error::NotInitialised(_)) => Vec::new(),
             // A run's files must still come back when its catalog has been destroyed.
@@ -43,9 +44,12 @@ impl Undo for UndoRows<'_> {
 
     fn restore(&self, run: RunKey, pass: &mut Pass) {
         let filter = BatchFilter { run: Some(run.id), target: Some(&self.target), label: None };
-        let restored = Catalog::open(self.config).map_err(Halt::from).and_then(|mut catalog| {
-            restore(&mut catalog, Control::default(), pass, filter, self.hooks)
-        });
+        let derived_tables = &self.config.quarantine.derived_tables;
+        let settings = RestoreSettings { hooks: self.hooks, derived_tables };
+        let restored =
+            Catalog::open(&self.config.catalog).map_err(Halt::from).and_then(|mut catalog| {
+                restore(&mut catalog, Control::default(), pass, filter, settings)
+            });
         if let Err(halt) = restored {
             pass.fail(halt);
         }
@@ -84,7 +88,7 @@ pub(crate) fn restore(
     control: Control<'_>,
     pass: &mut Pass,
     filter: BatchFilter<'_>,
-    hooks: &dyn RestoreHooks,
+    settings: RestoreSettings<'_>,
 ) -> Result<(), Halt> {
     let batches = with_retry(control, || catalog.archived_batches(filter))?;
     let Some(newest) = batches.first() else { return Ok(()) };
@@ -100,12 +104,13 @@ pub(crate) fn restore(
     }
 
     let mut report = UndoReport { pass, refusals: BTreeSet::new(), keys_changed_since: 0 };
-    let batches = restore_concurrently(catalog, control, &mut report, batches, &held_keys, hooks);
+    let batches =
+        restore_concurrently(catalog, control, &mut report, batches, &held_keys, settings);
     for batch in &batches {
         if (control.stop)() {
             return Err(Halt::Stopped);
         }
-        let attempt = || catalog.restore_batch(batch, OnConflict::HoldFamily, &held_keys, hooks);
+        let attempt = || catalog.restore_batch(batch, OnConflict::HoldFamily, &held_keys, settings);
         match with_retry(control, attempt) {
             Ok(restored) => {
                 held_keys.add(&restored.held, &links);
@@ -133,16 +138,16 @@ fn restore_concurrently(
     report: &mut UndoReport<'_>,
     batches: Vec<ArchivedBatch>,
     held_keys: &HeldKeys,
-    hooks: &dyn RestoreHooks,
+    settings: RestoreSettings<'_>,
 ) -> Vec<ArchivedBatch> {
     let queue = Mutex::new(batches.iter().filter(|batch| batch.is_independent));
     let done = Mutex::new((report, BTreeSet::new()));
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let next = || lock(&queue).next();
     on_connections(catalog, batches.len(), |catalog| {
         while let Some(batch) = next().filter(|_| !(control.stop)()) {
-            match catalog.restore_batch(batch, OnConflict::Fail, held_keys, hooks) {
+            match catalog.restore_batch(batch, OnConflict::Fail, held_keys, settings) {
                 Ok(restored) => {
-                    let (report, ids) = &mut *done.lock().unwrap_or_else(PoisonError::into_inner);
+                    let (report, ids) = &mut *lock(&done);
                     report.add(batch, &restored);
                     ids.insert(batch.id);
                 }

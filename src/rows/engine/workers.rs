@@ -11,6 +11,7 @@ use crate::catalog::archive::{
 use crate::catalog::{self, Catalog, Error};
 use crate::report::Pass;
 use crate::run::{self, Control, Halt, Run};
+use crate::sync::lock;
 
 /// The result of a transaction that has committed.
 pub(crate) struct Committed<T> {
@@ -63,7 +64,7 @@ pub(crate) fn with_workers(
     on_connections(run.catalog(), at_most, |catalog| {
         let progress = first_progress.for_another_worker();
         if let Err(halt) = work(&mut Worker { catalog, progress, shared: &shared }) {
-            shared.failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(halt);
+            lock(&shared.failure).get_or_insert(halt);
             shared.has_failed.store(true, Ordering::Relaxed);
         }
     });
@@ -153,7 +154,7 @@ impl Worker<'_, '_> {
 
     /// Adds to the report, which all workers share.
     pub fn report<T>(&self, record: impl FnOnce(&mut Pass) -> T) -> T {
-        record(&mut self.shared.pass.lock().unwrap_or_else(PoisonError::into_inner))
+        record(&mut lock(&self.shared.pass))
     }
 
     /// Fails once the run has been asked to stop, or another worker has failed.

@@ -1,7 +1,7 @@
 //! A row that an entry's rule lets go, and what a run remembers of single rows.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,7 @@ use super::graph::TableId;
 use super::spool::scratch_error;
 use crate::catalog::Result;
 use crate::catalog::tables::{RowAddress, RowMarks};
+use crate::sync::lock;
 
 /// A row that goes unless its family is held.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,11 +95,11 @@ impl Marks {
 
     pub fn set(&self, table: TableId, row: &RowAddress, mark: &Mark) -> Result<()> {
         let bytes = postcard::to_allocvec(mark).map_err(scratch_error)?;
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).set(table, row, &bytes)
+        lock(&self.0).set(table, row, &bytes)
     }
 
     pub fn get(&self, table: TableId, row: &RowAddress) -> Result<Option<Mark>> {
-        let bytes = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(table, row)?;
+        let bytes = lock(&self.0).get(table, row)?;
         bytes.map(|bytes| postcard::from_bytes(&bytes).map_err(scratch_error)).transpose()
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::graph::{ChildAction, FamilyTables, TableGraph, TableId};
-use crate::catalog::tables::{CompiledRule, MissingIndex};
+use crate::catalog::tables::{CompiledRule, MissingIndex, UserTable};
 use crate::catalog::{Catalog, Result};
 use crate::config::{Config, OwnTable};
 use crate::report::Check;
@@ -31,6 +31,12 @@ fn check_entry(
     let family = graph.entries[index].as_ref().map_err(Clone::clone)?;
     let problems = [unlisted_cascades(&graph, family), missing_rights(&graph, family, entry)];
     checks.extend(problems.into_iter().flatten().map(|problem| Check::failed(subject, problem)));
+    // Another login can do the undo, so this is no failure.
+    let for_undo = grants(&graph, family.tables.iter().map(|&table| ("INSERT", table)).collect());
+    if let Some(grants) = for_undo.filter(|_| config.quarantine.rows) {
+        checks
+            .push(Check::passed(subject, format!("this login cannot undo a sweep; run: {grants}")));
+    }
 
     let now = catalog.now()?;
     let rule = catalog.compile_rule(&graph.tables[family.root], &entry.rule, now)?;
@@ -94,28 +100,35 @@ pub(super) fn missing_rights(
     family: &FamilyTables,
     entry: &OwnTable,
 ) -> Option<String> {
-    let mut grants = Vec::new();
-    let mut need = |right: &str, table: TableId, has_it: bool| {
-        let grant = format!("GRANT {right} ON {}", graph.tables[table].sql);
-        if !has_it && !grants.contains(&grant) {
-            grants.push(grant);
-        }
-    };
+    let mut needed = Vec::new();
     for &table in &family.tables {
-        need("DELETE", table, graph.tables[table].may_delete);
+        needed.extend([("SELECT", table), ("DELETE", table)]);
         // Locking a row takes the right to update it. Under `keep`, a row that nothing points at
         // can do without a lock, since other rows decide whether it is wanted.
         if !entry.is_keep() || graph.edges_to(family.root).next().is_some() {
-            need("UPDATE", table, graph.tables[table].may_update);
+            needed.push(("UPDATE", table));
         }
         for edge in graph.edges_to(table) {
+            needed.push(("SELECT", edge.child));
             if matches!(edge.on_delete, ChildAction::SetNull(_)) {
-                need("UPDATE", edge.child, graph.tables[edge.child].may_update);
+                needed.push(("UPDATE", edge.child));
             }
         }
     }
-    (!grants.is_empty())
-        .then(|| format!("the login lacks rights that a sweep needs: {}", grants.join("; ")))
+    Some(format!("the login lacks rights that a sweep needs: {}", grants(graph, needed)?))
+}
+
+/// The statements that grant those of these rights which the login lacks.
+fn grants(graph: &TableGraph, needed: Vec<(&str, TableId)>) -> Option<String> {
+    let mut grants = Vec::new();
+    for (right, table) in needed {
+        let UserTable { sql, login, lacking_rights, .. } = &graph.tables[table];
+        let grant = format!("GRANT {right} ON {sql} TO {login}");
+        if lacking_rights.contains(&right) && !grants.contains(&grant) {
+            grants.push(grant);
+        }
+    }
+    (!grants.is_empty()).then(|| grants.join("; "))
 }
 
 /// The indexes that a sweep lacks, each with what reads the whole table for want of it.

@@ -1,5 +1,6 @@
 //! The tables that the entries reach, and what a delete does along each key between them.
 
+use super::implied_keys::{implied_key, refuse_misleading_name};
 use crate::catalog::tables::{ForeignKey, KeyLink, OnDelete, UserTable};
 use crate::catalog::{Catalog, Error, Result};
 use crate::config::OwnTable;
@@ -233,6 +234,16 @@ impl TableGraph {
                  between them or, if it declares no key, write \"{stray}(COLUMN)\""
             )));
         }
+        for item in &entry.with {
+            if let Dependent::Undeclared { child, parent: None } = item
+                && let [column] = &child.columns[..]
+            {
+                let own = self.named(catalog, &child.table)?;
+                let others = family.tables[1..].iter().filter(|&&table| table != own);
+                let others = others.map(|&table| &self.tables[table]);
+                refuse_misleading_name((&child.table, column), &self.tables[root], others)?;
+            }
+        }
         for (edge, action) in actions {
             self.edges[edge].on_delete = action;
         }
@@ -305,32 +316,6 @@ impl TableGraph {
                 part.name, whole.name
             ))
         })
-    }
-}
-
-/// The columns of `parent` that `TABLE(COLUMN)` points at: unique ones of the same names, or the
-/// primary key. A guess could delete another row's children, so a doubt is an error.
-fn implied_key(child: &UserTable, names: &[String], parent: &UserTable) -> Result<Vec<String>> {
-    let pointing = child.columns_named(names)?;
-    let mut keys = Vec::new();
-    for key in [names, &parent.primary_key] {
-        let Ok(columns) = parent.columns_named(key) else { continue };
-        let key: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
-        let fits = columns.len() == pointing.len()
-            && columns.iter().zip(&pointing).all(|(a, b)| a.may_match(b));
-        if fits && parent.is_unique_by(&key) && !keys.contains(&key) {
-            keys.push(key);
-        }
-    }
-    match <[_; 1]>::try_from(keys) {
-        Ok([key]) => Ok(key),
-        Err(_) => {
-            let written = format!("{}({})", child.name, names.join(", "));
-            Err(Error::Mismatch(format!(
-                "it is not clear which column of {0} {written} points at; write \"{written} -> {0}(COLUMN)\"",
-                parent.name
-            )))
-        }
     }
 }
 

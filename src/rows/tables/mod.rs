@@ -14,6 +14,7 @@ mod check;
 mod family;
 mod grace;
 mod graph;
+mod implied_keys;
 mod large;
 mod pins;
 mod queue;

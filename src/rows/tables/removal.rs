@@ -10,7 +10,7 @@ use super::reason::RowReason;
 use super::scope::{RemovalScope, ScopeMode};
 use super::spool::{Spool, SpoolFile};
 use super::worker::{Round, RoundState};
-use crate::catalog::archive::{BatchFilter, Link, NoHooks, RemovalSettings};
+use crate::catalog::archive::{BatchFilter, Link, NoHooks, RemovalSettings, RestoreSettings};
 use crate::catalog::tables::OnDelete;
 use crate::report::{Pass, PassKind};
 use crate::rows::engine;
@@ -25,14 +25,18 @@ pub(super) fn remove(run: &mut Run<'_>, scope: RemovalScope<'_>) -> Result<(), H
     if scope.mode != ScopeMode::Sweep {
         return remove_in_rounds(run, scope, &[]);
     }
-    let begun_earlier = unfinished_families(run, scope)?;
-    remove_in_rounds(run, scope, &begun_earlier)?;
-    for id in unfinished_families(run, scope)? {
+    let target = &scope.entry.config.name;
+    let begun_earlier = unfinished_families(run, target)?;
+    let removed = remove_in_rounds(run, scope, &begun_earlier);
+    if removed.as_ref().is_err_and(Halt::ends_the_run) {
+        return removed;
+    }
+    for id in unfinished_families(run, target)? {
         if run.with_retry(|catalog| catalog.count_with_id(&scope.entry.rule, &id))? > 0 {
             restore_pieces(run, scope, &large::piece_label(&id))?;
         }
     }
-    Ok(())
+    removed
 }
 
 /// Goes through the candidates in rounds. A round leaves to the next one the rows that were busy,
@@ -143,8 +147,8 @@ fn run_round(
 }
 
 /// The ids of the roots of large families that have lost pieces and have not gone.
-fn unfinished_families(run: &mut Run<'_>, scope: RemovalScope<'_>) -> Result<Vec<String>, Halt> {
-    let filter = BatchFilter { target: Some(&scope.entry.config.name), ..BatchFilter::default() };
+pub(super) fn unfinished_families(run: &mut Run<'_>, target: &str) -> Result<Vec<String>, Halt> {
+    let filter = BatchFilter { target: Some(target), ..BatchFilter::default() };
     let batches = run.with_retry(|catalog| catalog.archived_batches(filter))?;
     Ok(large::unfinished(batches.iter().filter_map(|batch| batch.label.as_deref())))
 }
@@ -161,7 +165,9 @@ fn restore_pieces(run: &mut Run<'_>, scope: RemovalScope<'_>, label: &str) -> Re
                 "a large family must stay after all, but {label} has been deleted with no archive"
             )),
         }
-        engine::restore(run.catalog(), control, pass, filter, &NoHooks)
+        let derived_tables = &run.config.quarantine.derived_tables;
+        let settings = RestoreSettings { hooks: &NoHooks, derived_tables };
+        engine::restore(run.catalog(), control, pass, filter, settings)
     })
 }
 

@@ -5,12 +5,13 @@
 //! one bucket is in memory at a time.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::spool::{Spool, SpoolFile};
 use crate::catalog::Result;
 use crate::catalog::tables::SightingBucket;
 use crate::run::Run;
+use crate::sync::lock;
 use crate::time::Timestamp;
 
 /// This is part of the stored format.
@@ -110,13 +111,13 @@ impl Sightings {
 
     /// Notes rows that have been deleted. If they come back, their grace starts again.
     pub fn forget(&self, fingerprints: impl IntoIterator<Item = u64>) -> Result<()> {
-        let mut removed = self.removed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut removed = lock(&self.removed);
         fingerprints.into_iter().try_for_each(|fingerprint| removed.add(fingerprint))
     }
 
     /// Stores the sightings of the rows that are still there, and no others.
     pub fn save(&self, run: &mut Run<'_>) -> Result<()> {
-        let removed = self.removed.lock().unwrap_or_else(PoisonError::into_inner);
+        let removed = lock(&self.removed);
         let (mut pending, mut size) = (Vec::new(), 0);
         for bucket in 0..BUCKETS {
             if self.is_changed[bucket] || !removed.0[bucket].is_empty() {

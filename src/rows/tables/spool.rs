@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::catalog::{Cause, Error, Result};
+use crate::sync::lock;
 
 const PAGE_BYTES: usize = 16 * 1024;
 
@@ -19,7 +20,7 @@ pub(super) struct SpoolFile(Arc<Mutex<Option<(File, u64)>>>);
 impl SpoolFile {
     /// Returns the offset of the bytes.
     fn append(&self, bytes: &[u8]) -> io::Result<u64> {
-        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = lock(&self.0);
         let (file, length) = match &mut *open {
             Some(open) => open,
             none => none.insert((tempfile::tempfile()?, 0)),
@@ -31,7 +32,7 @@ impl SpoolFile {
     }
 
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-        let open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let open = lock(&self.0);
         let (file, _) = open.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let mut bytes = vec![0; length];
         file.read_exact_at(&mut bytes, offset)?;

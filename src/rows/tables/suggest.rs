@@ -4,14 +4,16 @@ use serde::Serialize;
 
 use super::check;
 use super::graph::{ChildAction, TableGraph};
-use crate::catalog::tables::{ColumnKind, UserColumn, UserTable};
+use super::implied_keys::pointer_names;
+use crate::catalog::tables::{ColumnKind, OnDelete, UserColumn, UserTable};
 use crate::catalog::{Catalog, Error, Result};
 use crate::config::OwnTable;
 use crate::config::tables::TimeUnit;
 
 /// Words in the name of a time column, from the best to count an age from to the worst.
-const TIME_WORDS: [&str; 11] = [
+const TIME_WORDS: [&str; 13] = [
     "expir", "finish", "complet", "end", "updat", "modif", "creat", "start", "time", "date", "_at",
+    "_ms", "_ts",
 ];
 const UNITS: [(&str, TimeUnit); 4] = [
     ("s", TimeUnit::Seconds),
@@ -56,6 +58,9 @@ pub(crate) fn suggest(catalog: &mut Catalog, name: &str) -> Result<Suggestion> {
     let mut listed = Vec::new();
     for edge in family.tables.iter().flat_map(|&table| graph.edges_to(table)) {
         let effect = match edge.on_delete {
+            ChildAction::Delete if edge.key.on_delete == OnDelete::Restrict => {
+                "review this, as its key does not cascade: its rows go with those of"
+            }
             ChildAction::Delete => "its rows go with those of",
             ChildAction::SetNull(_) => "it gets NULL in place of a deleted row of",
             ChildAction::Hold => continue,
@@ -71,7 +76,10 @@ pub(crate) fn suggest(catalog: &mut Catalog, name: &str) -> Result<Suggestion> {
         entry.extend(listed.iter().map(|(child, effect)| format!("    {child},    # {effect}\n")));
         entry += "]\n";
     }
-    let lookalikes = undeclared_children(catalog, &graph, &table)?;
+    let mut lookalikes = Vec::new();
+    for &parent in &family.tables {
+        lookalikes.extend(undeclared_children(catalog, &graph, &graph.tables[parent])?);
+    }
     if !lookalikes.is_empty() {
         entry += "# These declare no key, but may belong in `with` too:\n";
         entry.extend(lookalikes.iter().map(|item| format!("#   {}\n", toml_string(item))));
@@ -136,21 +144,13 @@ fn undeclared_children(
     graph: &TableGraph,
     table: &UserTable,
 ) -> Result<Vec<String>> {
-    let singular = table.name.rsplit('.').next().unwrap_or_default().trim_end_matches('s');
     let mut items = Vec::new();
-    for key in
-        table.columns.iter().filter(|column| table.is_unique_by(std::slice::from_ref(&column.name)))
-    {
-        // A column called `id` is pointed at by `run_id`, and one called `run_id` by its namesakes.
-        let name = match key.name.to_lowercase().starts_with(&singular.to_lowercase()) {
-            true => key.name.clone(),
-            false => format!("{singular}_{}", key.name),
-        };
+    for (name, key) in pointer_names(table) {
         for child in catalog.tables_with_column(&name)? {
             let is_known = graph.tables.iter().any(|known| known.name == child);
-            let has_namesake = name != key.name && table.column(&name).is_ok();
+            let has_namesake = name != key && table.column(&name).is_ok();
             if !is_known && !has_namesake {
-                items.push(format!("{child}({name}) -> {}({})", table.name, key.name));
+                items.push(format!("{child}({name}) -> {}({})", table.name, key));
             }
         }
     }

@@ -142,6 +142,13 @@ impl<'a> TableSweep<'a> {
         }
         for &table in &self.unreported {
             let tidied = self.tally.with_pass(table, |pass| {
+                let has_problems = !(pass.errors.is_empty() && pass.refusals.is_empty());
+                if has_problems && !removal::unfinished_families(run, &pass.target)?.is_empty() {
+                    pass.note(
+                        "the archive is not purged while a large family is only partly deleted",
+                    );
+                    return Ok(());
+                }
                 engine::purge_and_measure(run, pass, &pass.target.clone())?;
                 if run.is_plan() { Ok(()) } else { report_space(run, pass) }
             });

@@ -1,6 +1,6 @@
 //! What a run has found in each table. Every table gets a pass of its own in the report.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::candidate::RowName;
 use super::graph::{TableGraph, TableId};
@@ -9,6 +9,7 @@ use super::spool::{Spool, SpoolFile};
 use crate::catalog::Result;
 use crate::config::OwnTable;
 use crate::report::{Action, Amount, Outcome, Pass, PassKind, Reason};
+use crate::sync::lock;
 
 /// How many rows of a table in `with` a report names.
 const SAMPLE_ROWS: u64 = 3;
@@ -53,7 +54,7 @@ impl Tally {
     }
 
     fn lock(&self) -> MutexGuard<'_, TallyState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn with_pass<T>(&self, table: TableId, work: impl FnOnce(&mut Pass) -> T) -> T {

@@ -112,7 +112,7 @@ impl Target for TableTarget<'_> {
     }
 
     fn undo(&self) -> Vec<Box<dyn Undo + '_>> {
-        let config = &self.shared.config.catalog;
+        let config = self.shared.config;
         vec![Box::new(UndoRows {
             config,
             target: self.name(),

@@ -1,7 +1,7 @@
 //! What one connection does with the candidates of an entry: it takes batch after batch, and deals
 //! with whatever keeps a batch from going as a whole.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ use crate::catalog::tables::RowAddress;
 use crate::catalog::{Error, Result};
 use crate::rows::engine::TransactionSizer;
 use crate::run::Halt;
+use crate::sync::lock;
 
 /// A family of up to this many rows always goes in one transaction.
 const WHOLE_FAMILY_ROWS: u64 = 5_000;
@@ -62,7 +63,7 @@ pub(super) struct RoundState<'a> {
 
 impl<'a> Round<'a> {
     pub fn state(&self) -> MutexGuard<'_, RoundState<'a>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Works until the queue is empty, or the round must pause.

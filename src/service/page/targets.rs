@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::format_count;
 use crate::catalog::RunKind;
 use crate::report::{
-    Amount, JobActivity, PassKind, Plain, Status, TREND_LENGTH, TargetSummary, TrendPoint,
+    Amount, JobActivity, PassKind, Plain, Status, TREND_LENGTH, TargetSummary, TrendPoint, counted,
 };
 use crate::service::overview::{CatalogOverview, TargetStatus};
 use crate::service::status::{ServiceStatus, span};
@@ -213,10 +213,4 @@ fn trend_chart(amounts: &[Amount]) -> Markup {
             path d={ (outline) "V" (HEIGHT) } {}
         }
     }
-}
-
-/// Such as `1 file` or `1,200 rows`.
-fn counted(count: u64, are_rows: bool) -> String {
-    let noun = if are_rows { "row" } else { "file" };
-    format!("{} {noun}{}", format_count(count), if count == 1 { "" } else { "s" })
 }

@@ -6,7 +6,7 @@ mod sqlite;
 use std::collections::BTreeMap;
 
 use super::part::{ArchivedColumn, ArchivedRows, BatchId, RowSelection};
-use crate::catalog::db::{Db, Dialect, Value};
+use crate::catalog::db::{Db, Dialect, Value, comma_separated, quote};
 use crate::catalog::{Error, Result};
 
 pub(super) fn for_database(db: &Db) -> &'static dyn ArchiveBackend {
@@ -27,14 +27,21 @@ pub(super) struct TableLayout {
     pub key: Vec<ArchivedColumn>,
     /// The names of the columns for which an `INSERT` must give a value.
     pub required: Vec<String>,
-    /// Whether a trigger of the user's may fire when one of its rows is deleted.
-    pub has_delete_trigger: bool,
-    /// The name under which [`ArchiveBackend::count_deletes`] counts its rows.
+    /// Whether the user has put any trigger on it.
+    pub has_triggers: bool,
+    /// The name under which [`ArchiveBackend::count_changes`] counts its rows.
     pub counted_as: String,
 }
 
-/// How many rows have been deleted from each of the user's tables, by its unquoted name.
-pub(super) type DeleteCounts = BTreeMap<String, u64>;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(super) enum RowChange {
+    Insert,
+    Delete,
+}
+
+/// How many rows have had one [`RowChange`] in each of the user's tables, by its unquoted name.
+pub(super) type ChangeCounts = BTreeMap<String, u64>;
 
 impl TableLayout {
     pub fn column(&self, name: &str) -> Option<&ArchivedColumn> {
@@ -109,9 +116,9 @@ pub(super) trait ArchiveBackend: Sync {
         batch: Option<&mut BatchWriter>,
     ) -> Result<Vec<u64>>;
 
-    /// This connection's deletes, by whatever statement or trigger. Only the difference between two
-    /// calls in one transaction means anything.
-    fn count_deletes(&self, db: &mut Db) -> Result<DeleteCounts>;
+    /// This connection's inserts or deletes, by any statement or trigger. Only the difference between
+    /// two calls in one transaction means anything.
+    fn count_changes(&self, db: &mut Db, change: RowChange) -> Result<ChangeCounts>;
 
     /// Sets `columns` to NULL, and archives their values if there is a `batch`.
     fn set_null(
@@ -142,7 +149,8 @@ pub(super) trait ArchiveBackend: Sync {
     ) -> Result<bool>;
 
     /// Inserts the rows, which may point at each other in any order. Fails with
-    /// [`Error::Rejected`] if the database does not take all of them.
+    /// [`Error::Rejected`] if the database does not take all of them, and with [`Error::Mismatch`] if
+    /// a trigger alters any.
     fn insert(&self, db: &mut Db, tables: &[RowsToRestore<'_>]) -> Result<()>;
 
     /// Gives keys that are still NULL their old values, and returns how many rows that changed.
@@ -158,20 +166,19 @@ pub(super) struct StoredPart {
     pub data: Option<Vec<u8>>,
 }
 
-fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-fn comma_separated(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().collect::<Vec<_>>().join(", ")
-}
-
 fn null_assignments(columns: &[ArchivedColumn]) -> String {
     comma_separated(columns.iter().map(|column| format!("{} = NULL", quote(&column.name))))
 }
 
 fn no_such_table(table: &str) -> Error {
     Error::Mismatch(format!("there is no table {table}"))
+}
+
+fn altered_by_trigger(table: &str) -> Error {
+    Error::Mismatch(format!(
+        "a trigger would change the values of the rows of {table} as they come back; disable it \
+         during the undo"
+    ))
 }
 
 fn skipped_by_trigger() -> Error {

@@ -1,8 +1,9 @@
 //! The archive on PostgreSQL. The statement that deletes rows also encodes and stores them.
 
 use super::{
-    ArchiveBackend, BatchWriter, DeleteCounts, RowsToRestore, StoredPart, TableLayout,
-    comma_separated, no_such_table, null_assignments, quote, skipped_by_trigger,
+    ArchiveBackend, BatchWriter, ChangeCounts, RowChange, RowsToRestore, StoredPart, TableLayout,
+    altered_by_trigger, comma_separated, no_such_table, null_assignments, quote,
+    skipped_by_trigger,
 };
 use crate::catalog::archive::format;
 use crate::catalog::archive::part::{
@@ -22,7 +23,7 @@ const COLUMNS: &str = "SELECT a.attname::text, format_type(a.atttypid, a.atttypm
         EXISTS (SELECT FROM pg_index i \
                 WHERE i.indrelid = c.oid AND i.indisprimary AND a.attnum = ANY (i.indkey)), \
         c.relkind = 'p', \
-        EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgtype & 8 <> 0 AND tgrelid = ANY ( \
+        EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgrelid = ANY ( \
                 c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)))), \
         translate(coalesce(pg_partition_root(c.oid), c.oid::regclass)::text, '\"', '') \
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid \
@@ -30,11 +31,12 @@ const COLUMNS: &str = "SELECT a.attname::text, format_type(a.atttypid, a.atttypm
         AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = '' \
     ORDER BY a.attnum";
 
-/// The statistics that the server keeps for autovacuum. A partition counts toward its topmost table.
-const DELETE_COUNTS: &str = "SELECT \
+/// The statistics that the server keeps for autovacuum, through the function `{count}`. A partition
+/// counts toward its topmost table.
+const CHANGE_COUNTS: &str = "SELECT \
         translate(coalesce(pg_partition_root(oid), oid::regclass)::text, '\"', ''), \
-        sum(pg_stat_get_xact_tuples_deleted(oid))::bigint \
-    FROM pg_class WHERE pg_stat_get_xact_tuples_deleted(oid) > 0 AND relkind = 'r' \
+        sum({count}(oid))::bigint \
+    FROM pg_class WHERE {count}(oid) > 0 AND relkind = 'r' \
         AND relpersistence <> 't' AND relnamespace <> 'pg_catalog'::regnamespace \
         AND relname NOT LIKE 'lakesweep\\_%' \
     GROUP BY 1";
@@ -66,7 +68,7 @@ impl ArchiveBackend for PostgresArchive {
             // ONLY spares tables that inherit, but would also hide a partitioned table's rows.
             let only = if is_partitioned { "" } else { "ONLY " };
             layout.target = format!("{only}{}", tables[index]);
-            (layout.has_delete_trigger, layout.counted_as) = (row.get(5)?, row.get(6)?);
+            (layout.has_triggers, layout.counted_as) = (row.get(5)?, row.get(6)?);
             if is_required {
                 layout.required.push(column.name.clone());
             }
@@ -113,14 +115,19 @@ impl ArchiveBackend for PostgresArchive {
         Ok(deleted)
     }
 
-    fn count_deletes(&self, db: &mut Db) -> Result<DeleteCounts> {
+    fn count_changes(&self, db: &mut Db, change: RowChange) -> Result<ChangeCounts> {
         if db.scalar("SELECT current_setting('track_counts')::bool", &[])? != Some(true) {
-            let problem = "cannot tell what the table's triggers delete; turn `track_counts` on";
+            let problem = "cannot tell what the table's triggers do; turn `track_counts` on";
             return Err(Error::Mismatch(problem.into()));
         }
         // Deferred triggers would otherwise fire unseen, at the commit.
         db.script("SET CONSTRAINTS ALL IMMEDIATE")?;
-        Ok(db.rows(DELETE_COUNTS, &[], |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect())
+        let function = match change {
+            RowChange::Insert => "pg_stat_get_xact_tuples_inserted",
+            RowChange::Delete => "pg_stat_get_xact_tuples_deleted",
+        };
+        let sql = CHANGE_COUNTS.replace("{count}", function);
+        Ok(db.rows(&sql, &[], |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect())
     }
 
     fn set_null(
@@ -217,21 +224,12 @@ impl ArchiveBackend for PostgresArchive {
     fn insert(&self, db: &mut Db, tables: &[RowsToRestore<'_>]) -> Result<()> {
         let (mut inserts, mut counts, mut params) = (Vec::new(), Vec::new(), Vec::new());
         for (index, table) in tables.iter().enumerate() {
-            let columns = table.columns();
-            let mut arrays = Vec::new();
-            for &(position, was, _) in &columns {
-                params.push(Value::Array(table.rows.iter().map(|r| r[position].clone()).collect()));
-                let array = format!("${}::{}[]", params.len(), stored_type(was));
-                arrays.push(format!("unnest({array}) AS c{position}"));
-            }
-            let names = comma_separated(columns.iter().map(|(_, _, is)| quote(&is.name)));
-            let values = columns.iter().map(|(i, was, is)| restored(&format!("c{i}"), was, is));
+            let (names, rows) = rows_query(table, &mut params);
             inserts.push(format!(
-                "lakesweep_inserted_{index} AS (INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE \
-                 SELECT {} FROM (SELECT {}) AS archived RETURNING 1)",
+                "lakesweep_inserted_{index} AS (INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE \
+                 {rows} RETURNING 1)",
                 table.part.table,
-                comma_separated(values),
-                arrays.join(", "),
+                names.join(", "),
             ));
             counts.push(format!("(SELECT count(*) FROM lakesweep_inserted_{index})"));
         }
@@ -240,7 +238,14 @@ impl ArchiveBackend for PostgresArchive {
         db.script("SET CONSTRAINTS ALL IMMEDIATE")?;
         let sql = format!("WITH {} SELECT {}", inserts.join(", "), counts.join(" + "));
         let expected: u64 = tables.iter().map(|table| table.rows.len() as u64).sum();
-        if db.scalar(&sql, &params)? == Some(expected) { Ok(()) } else { Err(skipped_by_trigger()) }
+        if db.scalar(&sql, &params)? != Some(expected) {
+            return Err(skipped_by_trigger());
+        }
+        // One table's trigger can also change another's rows, as when it keeps a count there.
+        match tables.iter().any(|table| table.layout.has_triggers) {
+            true => tables.iter().try_for_each(|table| require_unaltered(db, table)),
+            false => Ok(()),
+        }
     }
 
     fn set_back(&self, db: &mut Db, keys: &RowsToRestore<'_>) -> Result<u64> {
@@ -268,6 +273,41 @@ impl ArchiveBackend for PostgresArchive {
         let arguments = |row: &&[Value]| columns.iter().map(|c| row[c.0].clone()).collect();
         let sets: Vec<Vec<Value>> = keys.rows.iter().map(arguments).collect();
         Ok(db.execute_many(&sql, &sets)?.iter().sum())
+    }
+}
+
+/// The quoted names of the columns, and a query for the rows. It adds what it needs to `params`.
+fn rows_query(table: &RowsToRestore<'_>, params: &mut Vec<Value>) -> (Vec<String>, String) {
+    let (mut names, mut values, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, was, is) in table.columns() {
+        params.push(Value::Array(table.rows.iter().map(|row| row[position].clone()).collect()));
+        arrays.push(format!("unnest(${}::{}[]) AS c{position}", params.len(), stored_type(was)));
+        values.push(restored(&format!("c{position}"), was, is));
+        names.push(quote(&is.name));
+    }
+    let (values, arrays) = (values.join(", "), arrays.join(", "));
+    (names, format!("SELECT {values} FROM (SELECT {arrays}) AS archived"))
+}
+
+/// Fails unless the table has each of these rows exactly as it was archived.
+fn require_unaltered(db: &mut Db, table: &RowsToRestore<'_>) -> Result<()> {
+    let mut params = Vec::new();
+    let (names, rows) = rows_query(table, &mut params);
+    // Not every type can be compared, but every type has a text.
+    let [stored, archived] =
+        ["t", "a"].map(|alias| comma_separated(names.iter().map(|name| format!("{alias}.{name}"))));
+    let key = table.layout.key.iter().map(|column| quote(&column.name));
+    let same_key = key.filter(|name| names.contains(name)).map(|n| format!("t.{n} = a.{n} AND "));
+    let sql = format!(
+        "SELECT count(*) FROM ({rows}) AS a ({}) WHERE NOT EXISTS (SELECT FROM {} AS t \
+         WHERE {} ROW({stored})::text = ROW({archived})::text)",
+        names.join(", "),
+        table.layout.target,
+        same_key.collect::<String>(),
+    );
+    match db.scalar(&sql, &params)? {
+        Some(0_u64) => Ok(()),
+        _ => Err(altered_by_trigger(&table.part.table)),
     }
 }
 

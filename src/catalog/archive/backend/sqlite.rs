@@ -3,13 +3,14 @@
 mod encoder;
 mod foreign_keys;
 mod layout;
+mod triggers;
 
 use std::io::Read;
 
 use snap::read::FrameDecoder;
 
 use super::{
-    ArchiveBackend, BatchWriter, DeleteCounts, RowsToRestore, StoredPart, TableLayout,
+    ArchiveBackend, BatchWriter, ChangeCounts, RowChange, RowsToRestore, StoredPart, TableLayout,
     comma_separated, null_assignments, quote, skipped_by_trigger,
 };
 use crate::catalog::archive::part::{
@@ -62,7 +63,7 @@ impl ArchiveBackend for SqliteArchive {
                 satisfied_keys: satisfied_keys(db, selection, sets, &tables)?,
             };
             // RETURNING buffers every row first, so it is used only where a trigger could spare some.
-            let part = if layout.has_delete_trigger {
+            let part = if layout.has_triggers {
                 let sql = format!("{delete} RETURNING {}", column_names(&header));
                 PartEncoder::of_query(db, &sql, sets, batch.room())?
             } else {
@@ -74,25 +75,8 @@ impl ArchiveBackend for SqliteArchive {
         Ok(deleted)
     }
 
-    /// Temporary triggers do the counting, so the database itself does not change. Virtual tables,
-    /// such as full-text indexes, cannot have one.
-    fn count_deletes(&self, db: &mut Db) -> Result<DeleteCounts> {
-        db.script("CREATE TEMP TABLE IF NOT EXISTS lakesweep_deletes (name TEXT UNIQUE, count)")?;
-        let uncounted = "SELECT lower(name) FROM pragma_table_list \
-                         WHERE schema = 'main' AND type = 'table' AND name NOT GLOB 'sqlite_*' \
-                         AND name NOT GLOB 'lakesweep_*' \
-                         AND lower(name) NOT IN (SELECT name FROM lakesweep_deletes)";
-        for table in db.rows(uncounted, &[], |row| row.get::<String>(0))? {
-            let add = "INSERT INTO lakesweep_deletes VALUES ($1, 0) RETURNING rowid";
-            let number: i64 = db.scalar(add, &params![&table])?.unwrap_or_default();
-            db.script(&format!(
-                "CREATE TEMP TRIGGER lakesweep_count_{number} AFTER DELETE ON main.{} BEGIN \
-                 UPDATE lakesweep_deletes SET count = count + 1 WHERE rowid = {number}; END",
-                quote(&table)
-            ))?;
-        }
-        let counts = "SELECT name, count FROM lakesweep_deletes";
-        Ok(db.rows(counts, &[], |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect())
+    fn count_changes(&self, db: &mut Db, change: RowChange) -> Result<ChangeCounts> {
+        triggers::count_changes(db, change)
     }
 
     fn set_null(
@@ -167,6 +151,10 @@ impl ArchiveBackend for SqliteArchive {
             let sql = insert_statement(db, table)?;
             if db.execute_many(&sql, &table.rows)?.contains(&0) {
                 return Err(skipped_by_trigger());
+            }
+            // This comes before the children, whose triggers may bring counts here back up.
+            if table.layout.has_triggers {
+                triggers::require_unaltered(db, table)?;
             }
         }
         tables.iter().try_for_each(|table| require_parents(db, table))

@@ -8,7 +8,9 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+
+use crate::sync::lock;
 
 /// The open files, by device and inode.
 static FILES: Mutex<BTreeMap<(u64, u64), &File>> = Mutex::new(BTreeMap::new());
@@ -16,7 +18,7 @@ static FILES: Mutex<BTreeMap<(u64, u64), &File>> = Mutex::new(BTreeMap::new());
 /// The file at `database`, open for reading.
 pub(super) fn never_closed(database: &Path) -> io::Result<&'static File> {
     let metadata = database.metadata()?;
-    let mut files = FILES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut files = lock(&FILES);
     Ok(match files.entry((metadata.dev(), metadata.ino())) {
         Entry::Occupied(known) => *known.get(),
         Entry::Vacant(new) => *new.insert(Box::leak(Box::new(File::open(database)?))),

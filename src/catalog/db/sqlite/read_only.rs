@@ -10,13 +10,14 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use super::location::with_suffix;
 use super::{busy, handle};
 use crate::catalog::error::{Error, Result};
+use crate::sync::lock;
 
 /// Longer than a tick of the clock that stamps files. Two writes within a tick get the same time.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -99,7 +100,7 @@ static LOCK_USERS: Mutex<BTreeMap<RawFd, usize>> = Mutex::new(BTreeMap::new());
 impl SharedLock {
     fn acquire(database: &Path) -> io::Result<Self> {
         let file = handle::never_closed(database)?;
-        let mut users = LOCK_USERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut users = lock(&LOCK_USERS);
         let mut tries = 0;
         // A writer holds the lock exclusively for a moment while it closes.
         while let Err(error) = set_lock(file, libc::F_RDLCK) {
@@ -115,7 +116,7 @@ impl SharedLock {
 
 impl Drop for SharedLock {
     fn drop(&mut self) {
-        let mut users = LOCK_USERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut users = lock(&LOCK_USERS);
         let count = users.entry(self.file.as_raw_fd()).or_insert(1);
         *count -= 1;
         if *count == 0 {

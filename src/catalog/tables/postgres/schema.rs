@@ -73,13 +73,17 @@ pub(super) fn describe_table(db: &mut Db, quoted_name: &str) -> Result<UserTable
     let ancestors = db.rows(ANCESTORS, &table, |row| row.get(0))?;
 
     let sql = "SELECT n.nspname::text, c.relname::text, pg_table_is_visible(c.oid), c.relkind = 'p', \
-                   has_table_privilege(c.oid, 'DELETE'), has_any_column_privilege(c.oid, 'UPDATE') \
+                   quote_ident(current_user), has_any_column_privilege(c.oid, 'SELECT'), \
+                   has_table_privilege(c.oid, 'DELETE'), has_any_column_privilege(c.oid, 'UPDATE'), \
+                   has_table_privilege(c.oid, 'INSERT') \
                FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace \
                WHERE c.oid = to_regclass($1)";
     let found = db.rows(sql, &table, |row| {
         let (schema, name): (String, String) = (row.get(0)?, row.get(1)?);
         let (is_visible, is_partitioned): (bool, bool) = (row.get(2)?, row.get(3)?);
         let only = if is_partitioned { "" } else { "ONLY " };
+        let rights = (5..).zip(["SELECT", "DELETE", "UPDATE", "INSERT"]);
+        let lacking = rights.filter(|&(column, _)| row.get(column).ok() != Some(true));
         Ok(UserTable {
             sql: quoted_name.into(),
             source: format!("{only}{}.{}", quote(&schema), quote(&name)),
@@ -95,8 +99,8 @@ pub(super) fn describe_table(db: &mut Db, quoted_name: &str) -> Result<UserTable
             primary_key: primary_key.clone(),
             indexes: indexes.clone(),
             ancestors: ancestors.clone(),
-            may_delete: row.get(4)?,
-            may_update: row.get(5)?,
+            login: row.get(4)?,
+            lacking_rights: lacking.map(|(_, right)| right).collect(),
         })
     })?;
     let dropped = || Error::Mismatch(format!("the table {quoted_name} has been dropped"));

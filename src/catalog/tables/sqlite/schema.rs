@@ -66,8 +66,8 @@ pub(super) fn describe_table(db: &mut Db, quoted_name: &str) -> Result<UserTable
         indexes,
         ancestors: Vec::new(),
         addressing,
-        may_delete: true,
-        may_update: true,
+        login: String::new(),
+        lacking_rights: Vec::new(),
     })
 }
 

@@ -14,10 +14,10 @@ pub(super) fn unquote(table: &str) -> String {
 pub(super) fn layout(db: &mut Db, table: &str) -> Result<TableLayout> {
     let name = params![unquote(table)];
     let triggers = "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' \
-                    AND tbl_name = $1 COLLATE NOCASE AND sql LIKE '%delete%'";
+                    AND tbl_name = $1 COLLATE NOCASE AND name NOT GLOB 'lakesweep_*'";
     let mut layout = TableLayout {
         target: table.into(),
-        has_delete_trigger: db.scalar::<i64>(triggers, &name)?.is_some(),
+        has_triggers: db.scalar::<i64>(triggers, &name)?.is_some(),
         counted_as: unquote(table).to_ascii_lowercase(),
         ..Default::default()
     };
