@@ -6,7 +6,7 @@ CREATE TABLE lakesweep_unused (
     since         BIGINT NOT NULL,
     -- Whether `since` is when the rows were found changed, which outweighs an earlier replacement.
     after_change  BIGINT NOT NULL,
-    -- These two are NULL once a sweep has begun to delete the rows.
+    -- These two are NULL once a sweep has begun to delete a single version.
     row_count     BIGINT,
     checksum      BIGINT,
     PRIMARY KEY (dataset_id, first_version)

@@ -74,6 +74,6 @@ impl UnusedSince {
 pub(crate) struct UnusedRange {
     pub versions: VersionRange,
     pub since: UnusedSince,
-    /// `None` once a sweep has begun to delete the rows, and so has changed them itself.
+    /// `None` once a sweep has begun to delete a single version, which can then never be current.
     pub fingerprint: Option<Fingerprint>,
 }

@@ -48,6 +48,10 @@ impl VersionRange {
         Self::new(low.next()?, high.previous()?)
     }
 
+    pub fn is_single(self) -> bool {
+        self.first == self.last
+    }
+
     pub fn contains(self, version: Version) -> bool {
         self.first <= version && version <= self.last
     }

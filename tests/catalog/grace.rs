@@ -16,6 +16,7 @@ on_both!(
     rewriting_unused_rows_starts_the_grace_again,
     rewriting_a_replaced_version_that_no_sweep_has_seen_starts_its_grace_again,
     a_replaced_version_that_is_rewritten_during_the_sweep_stays,
+    a_whole_version_of_a_partly_deleted_group_that_is_rewritten_stays,
     many_small_unused_versions_take_few_records,
     expire_after_counts_from_the_replacement_in_any_other_unit,
     a_pinned_version_stays_and_does_not_delay_its_neighbours,
@@ -188,6 +189,24 @@ fn a_replaced_version_that_is_rewritten_during_the_sweep_stays(backend: Backend)
         assert_eq!(fixture.sweep(), 0, "{rewrite}");
         assert_eq!(fixture.sweep_at(NOW + 3 * HOUR), 10, "{rewrite}");
     }
+}
+
+fn a_whole_version_of_a_partly_deleted_group_that_is_rewritten_stays(backend: Backend) {
+    let fixture = TestCatalog::new(backend);
+    fixture.list("d", ago(50));
+    fixture.store("d", &[ago(90), ago(80), ago(50)], 200);
+    assert_eq!(fixture.sweep(), 0);
+    fixture.set_clock(NOW + 3 * HOUR);
+    let rewrite = format!("UPDATE multi_splits SET payload = 'new' WHERE version = {}", ago(80));
+    fixture.sweep_with(|transaction, sql| {
+        if transaction == 1 {
+            sql.run(&rewrite);
+        }
+    });
+    assert_eq!(fixture.sweep(), 0);
+    assert_eq!(fixture.count("multi_splits WHERE payload IS NOT NULL"), 200);
+    fixture.sweep_at(NOW + 6 * HOUR);
+    assert_eq!((fixture.versions("d"), fixture.rows()), (vec![ago(50)], 400));
 }
 
 fn many_small_unused_versions_take_few_records(backend: Backend) {

@@ -175,12 +175,26 @@ impl<'a, 'r> VersionRemoval<'a, 'r> {
         self.delete_records("lakesweep_retired", IN_RANGE, replaced.map(|swept| swept.range()))?;
         let remembered = finished.iter().filter(|swept| swept.group.unused.is_some());
         self.forget_unused(remembered.map(|swept| swept.range()))?;
-        let sql = "UPDATE lakesweep_unused SET row_count = NULL, checksum = NULL \
-                   WHERE dataset_id = $1 AND first_version = $2";
-        let keys = begun.iter().map(|swept| params![swept.id.as_str(), swept.group.versions.first]);
-        self.0.db().execute_many(sql, &keys.collect::<Vec<_>>())?;
+        let remembered = begun.iter().filter(|swept| swept.group.unused.is_some());
+        for swept in remembered {
+            self.update_fingerprint(swept.range())?;
+        }
 
         self.free_version_numbers(finished.into_iter().filter(dropped).map(|swept| swept.id))
+    }
+
+    /// Brings the record of a partly deleted group up to date, so that a write to one of its versions
+    /// that is still whole is noticed. A single version can be too large to read, and needs none.
+    fn update_fingerprint(&mut self, range: DatasetVersions<'_>) -> Result<()> {
+        let fingerprint = match range.versions.is_single() {
+            true => None,
+            false => self.read().fingerprints(&[range])?.pop(),
+        };
+        let sql = "UPDATE lakesweep_unused SET row_count = $3, checksum = $4 \
+                   WHERE dataset_id = $1 AND first_version = $2";
+        let (rows, checksum) = fingerprint.map(|left| (left.rows, left.checksum)).unzip();
+        let params = params![range.id.as_str(), range.versions.first, rows, checksum];
+        self.0.db().execute(sql, &params).map(drop)
     }
 
     /// Forgets that groups were found unused, so that their versions get a new grace.

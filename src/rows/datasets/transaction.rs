@@ -121,7 +121,8 @@ impl VersionTransaction<'_> {
             let verdict = evidence.objection(group.versions, group.unused_since());
             // Reading all of a very large version would hold the locks for too long.
             let is_small = group.rows <= self.max_rows.max(MAX_GROUP_ROWS);
-            if verdict.is_none() && pending.cursor.is_none() && is_small {
+            let may_have_whole_version = pending.cursor.is_none() || !group.versions.is_single();
+            if verdict.is_none() && may_have_whole_version && is_small {
                 match group.unused {
                     Some(_) => with_fingerprint.push(objections.len()),
                     None => without_fingerprint.push(objections.len()),
@@ -177,8 +178,9 @@ impl VersionTransaction<'_> {
         let (deleted, next_piece) = match expected > self.max_rows {
             true => {
                 // A piece must not take the rows of a version that has been added in between.
-                let has_gaps = range.versions.first != range.versions.last;
-                if has_gaps && tables.read().fingerprints(&[range])?[0].rows > expected {
+                if !range.versions.is_single()
+                    && tables.read().fingerprints(&[range])?[0].rows > expected
+                {
                     return Err(Error::RowsChanged);
                 }
                 let cursor = pending.cursor.clone().unwrap_or_default();
