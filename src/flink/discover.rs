@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::jobs::{Job, Retirements, States};
+use super::jobs::{Job, Retirements, StateFolders};
 use super::output::above_partitions;
 use super::snapshots::{Contents, IndexBuilder};
 use crate::config::flink::DEFAULT_MIN_AGE;
@@ -53,7 +53,7 @@ pub(crate) fn discover(state: &[Address], access: &Arc<ObjectAccess>, stop: Stop
     let mut index = IndexBuilder::default();
     // Also search the state for S3 multipart uploads.
     index.uploads();
-    let states = States::read(state.iter(), &index.build(), stop);
+    let states = StateFolders::read(state.iter(), &index.build(), stop);
     let jobs = states.jobs(state, DEFAULT_MIN_AGE);
     let errors = states
         .errors(state, &jobs, &Retirements::default())

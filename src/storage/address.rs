@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::objects::{ObjectAccess, ObjectAddress, ObjectAddressError, Provider};
+use super::object_access::ObjectAccess;
+use super::object_address::{ObjectAddress, ObjectAddressError, Provider};
 
 /// A folder, as Flink's own config would name it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]

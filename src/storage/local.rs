@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RawDir, RenameFlags, Uid};
 use rustix::io::Errno;
@@ -21,6 +21,7 @@ use super::folder::{Folder, Handle};
 use super::listing::{DirEntry, EntryKind, Stat};
 use super::open_files::OpenFiles;
 use super::workers::Workers;
+use crate::sync::lock;
 use crate::time::Timestamp;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
@@ -146,7 +147,7 @@ impl Folder for LocalFolder {
     }
 
     fn list(&self, visit: &mut dyn FnMut(DirEntry<'_>)) -> io::Result<()> {
-        let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut listed = lock(&self.listed);
         if std::mem::replace(&mut *listed, true) {
             fs::seek(&self.fd, fs::SeekFrom::Start(0))?;
         }

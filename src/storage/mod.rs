@@ -11,6 +11,8 @@ mod glob;
 mod hdfs;
 mod listing;
 mod local;
+mod object_access;
+mod object_address;
 mod objects;
 mod open_files;
 mod rename;
@@ -29,7 +31,9 @@ pub(crate) use listing::{
     EntryKind, ListedFile, Listing, Stat, Stop, if_present, is_skipped_folder,
 };
 pub(crate) use local::{Links, LocalFolder, open as open_local};
-pub(crate) use objects::{ObjectAccess, Provider, S3Keys, S3Settings, UploadName, parse_endpoint};
+pub(crate) use object_access::{ObjectAccess, S3Keys, S3Settings};
+pub(crate) use object_address::Provider;
+pub(crate) use objects::{UploadName, parse_endpoint};
 pub(crate) use rename::open_in_batch;
 pub(crate) use root::{ListError, Root, StorageError};
 pub(crate) use store::{Operation, SkipReason};

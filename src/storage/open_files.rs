@@ -8,8 +8,10 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
+
+use crate::sync::lock;
 
 /// How long one scan of `/proc` is used. A slow scan is used for ten times as long as it took.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -37,7 +39,7 @@ impl OpenFiles {
     /// The inodes of the open files with this name. A writer in a container sees another path and
     /// may see another device, but the name and the inode are the same.
     pub(super) fn named(&self, name: &OsStr) -> Vec<u64> {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.0);
         last.take_if(|scan| scan.until < Instant::now());
         last.get_or_insert_with(scan_proc).inodes.get(name).cloned().unwrap_or_default()
     }

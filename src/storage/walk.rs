@@ -15,6 +15,7 @@ use super::listing::{
     is_skipped_folder,
 };
 use super::workers::Workers;
+use crate::sync::lock;
 
 /// Only a loop of links or mounts goes deeper.
 const MAX_DEPTH: usize = 256;
@@ -91,7 +92,7 @@ impl Walk<'_, '_> {
         if let Err(error) = if_present(listed) {
             listing.failures.push((path, error));
         }
-        self.listed.lock().unwrap_or_else(PoisonError::into_inner).push(listing);
+        lock(&self.listed).push(listing);
     }
 
     /// Lists one folder, and hands the name of each subfolder to `enter`.

@@ -16,8 +16,8 @@ use super::retained::{KnownSnapshot, Snapshots};
 use super::status::{FolderJudge, FolderStatus, Restores};
 use crate::config::checkpoints::CheckpointRoot;
 use crate::flink::jobs::{
-    CLOCK_SKEW, ClusterMemory, Ending, Job, Liveness, LivenessFacts, Observed, OutputSigns,
-    Retirements,
+    CLOCK_SKEW, ClusterMemory, ClustersAndStateFolders, EndReason, Job, JobEvidenceInOutput,
+    Liveness, LivenessFacts, Retirements,
 };
 use crate::storage::{Listing, Stop};
 use crate::time::Timestamp;
@@ -40,7 +40,7 @@ pub(super) struct JudgedJobs {
 
 impl JudgedJobs {
     pub fn new(
-        observed: &Observed,
+        observed: &ClustersAndStateFolders,
         settings: &CheckpointRoot,
         remembered: RootMemory,
         now: Timestamp,
@@ -54,7 +54,8 @@ impl JudgedJobs {
             now,
             settings.min_age,
         );
-        let with_signs: Vec<_> = jobs.iter().map(|job| (job, OutputSigns::default())).collect();
+        let with_signs: Vec<_> =
+            jobs.iter().map(|job| (job, JobEvidenceInOutput::default())).collect();
         let facts = LivenessFacts {
             now,
             min_age: settings.min_age,
@@ -74,7 +75,7 @@ impl JudgedJobs {
 pub(super) struct Sources<'s> {
     pub now: Timestamp,
     pub listing: &'s Listing,
-    pub observed: &'s Observed,
+    pub observed: &'s ClustersAndStateFolders,
 }
 
 /// All that is known about one root.
@@ -107,7 +108,8 @@ impl<'a> Evidence<'a> {
         obstacle: Option<CheckpointReason>,
         stop: Stop<'_>,
     ) -> Self {
-        let Sources { now, listing, observed: Observed { states, clusters } } = *sources;
+        let Sources { now, listing, observed: ClustersAndStateFolders { states, clusters } } =
+            *sources;
         let CheckpointRoot { root, state, rest, .. } = settings;
         let min_age = settings.min_age;
         let layout = Layout::new(&listing.folders, |path| root.full_path(path));
@@ -215,7 +217,7 @@ impl<'a> Evidence<'a> {
         for (folder, status) in self.layout.job_folders.iter().zip(&self.folders) {
             // A new deployment may have made the folder of a retired job id again.
             let has_ended =
-                status.has_ended() && status.liveness != Liveness::Ended(Ending::Retired);
+                status.has_ended() && status.liveness != Liveness::Ended(EndReason::Retired);
             let paths =
                 folder.paths.iter().filter(|_| has_ended || status.last_checkpoint_at.is_some());
             settled.extend(paths.map(|path| settings.root.full_path(path)));

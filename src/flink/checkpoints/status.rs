@@ -14,7 +14,7 @@ use super::activity::Activity;
 use super::layout::{Area, JobFolder, Layout};
 use super::retained::Snapshots;
 use crate::flink::jobs::{
-    Ending, Job, Liveness, LivenessFacts, folder_name, has_random_id, id_prefix,
+    EndReason, Job, Liveness, LivenessFacts, folder_name, has_random_id, savepoint_job_id_prefix,
 };
 use crate::time::Timestamp;
 
@@ -121,7 +121,9 @@ impl<'a> FolderJudge<'a> {
         let job_folder_of: HashMap<_, _> = located.collect();
         for (position, &(job, _)) in jobs.iter().enumerate() {
             if job.checkpoints().next().is_none() {
-                judge.by_id_prefix.extend(id_prefix(&job.folder).map(|prefix| (prefix, position)));
+                judge
+                    .by_id_prefix
+                    .extend(savepoint_job_id_prefix(&job.folder).map(|prefix| (prefix, position)));
                 continue;
             }
             judge.by_folder_name.entry(folder_name(&job.folder)).or_default().push(position);
@@ -164,7 +166,7 @@ impl<'a> FolderJudge<'a> {
                 let (by, successor_snapshot_at) =
                     (restore.by.as_str().into(), restore.successor_snapshot_at);
                 (liveness, is_replaced) =
-                    (Liveness::Ended(Ending::Restored { by, successor_snapshot_at }), true);
+                    (Liveness::Ended(EndReason::Restored { by, successor_snapshot_at }), true);
             }
         }
 
@@ -215,7 +217,7 @@ impl<'a> FolderJudge<'a> {
             self.facts.retired.ends_job(job, last_write)
         };
         let has_run_again = jobs.iter().any(|(job, liveness)| {
-            *liveness == Liveness::Ended(Ending::Retired) && !is_retired(job)
+            *liveness == Liveness::Ended(EndReason::Retired) && !is_retired(job)
         });
         let liveness = match liveness {
             Liveness::Ended(_) if has_run_again => {
@@ -281,10 +283,10 @@ impl<'a> FolderJudge<'a> {
     /// Whether a job that was restored from this one has completed a checkpoint.
     fn has_successor(&self, liveness: &Liveness) -> bool {
         match liveness {
-            Liveness::Ended(Ending::Restored { by, .. }) => {
+            Liveness::Ended(EndReason::Restored { by, .. }) => {
                 self.by_name.get(&**by).is_some_and(|job| job.checkpoints().next().is_some())
             }
-            Liveness::Ended(Ending::RestoredOnCluster { by }) => {
+            Liveness::Ended(EndReason::RestoredOnCluster { by }) => {
                 self.by_folder_name.contains_key(by.as_str())
             }
             _ => false,
@@ -302,7 +304,7 @@ impl<'a> FolderJudge<'a> {
         if least_ended(namesakes).is_some_and(|liveness| !matches!(liveness, Liveness::Ended(_))) {
             return (Liveness::Unknown, false);
         }
-        let restored = activity.inherited_by.as_ref().map(|heir| Ending::Restored {
+        let restored = activity.inherited_by.as_ref().map(|heir| EndReason::Restored {
             by: heir.path.parent().map(folder_name).unwrap_or_default().into(),
             successor_snapshot_at: heir.completed,
         });
@@ -320,9 +322,9 @@ impl<'a> FolderJudge<'a> {
     }
 
     /// Whether the folder has been written to since the fact that shows its job to have ended.
-    fn shows_life(&self, ending: &Ending, activity: &Activity) -> bool {
+    fn shows_life(&self, ending: &EndReason, activity: &Activity) -> bool {
         let successor = match ending {
-            Ending::Restored { by, .. } => self.by_name.get(&**by),
+            EndReason::Restored { by, .. } => self.by_name.get(&**by),
             _ => None,
         };
         let young_after = self.facts.now.minus(self.facts.min_age);
@@ -348,7 +350,7 @@ fn least_ended<'j>(jobs: &[&'j (&Job, Liveness)]) -> Option<&'j Liveness> {
 }
 
 fn restore_in(liveness: &Liveness, activity: &Activity) -> Option<Restore> {
-    let Liveness::Ended(Ending::Restored { by, successor_snapshot_at }) = liveness else {
+    let Liveness::Ended(EndReason::Restored { by, successor_snapshot_at }) = liveness else {
         return None;
     };
     Some(Restore {

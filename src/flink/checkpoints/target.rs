@@ -14,7 +14,8 @@ use crate::config::Config;
 use crate::config::checkpoints::CheckpointRoot;
 use crate::files::{self, FileSurvey, Quarantined, UndoFiles};
 use crate::flink::jobs::{
-    HeldSnapshots, Observed, Retirements, SharedState, States, check_cluster,
+    ClustersAndStateFolders, FoldersThatHadSnapshots, Retirements, SharedState, StateFolders,
+    check_cluster,
 };
 use crate::flink::snapshots::StateError;
 use crate::report::{Action, Amount, Check, Outcome, Pass, PassKind};
@@ -50,13 +51,13 @@ struct RootError(Address, #[source] StorageError);
 #[derive(Default)]
 struct Remembered {
     memory: RootMemory,
-    held: HeldSnapshots,
+    had_snapshots: FoldersThatHadSnapshots,
 }
 
 /// A root's files with the rules that judge them.
 struct CheckpointSurvey<'a> {
     settings: &'a CheckpointRoot,
-    observed: Rc<Observed>,
+    observed: Rc<ClustersAndStateFolders>,
     files: FileSurvey<CheckpointRules<'a>>,
     files_seen: u64,
     /// Everything that could not be listed, read or asked, in words.
@@ -77,7 +78,7 @@ impl<'a> CheckpointTarget<'a> {
     fn recall(&self, catalog: &mut Catalog) -> Result<Remembered, catalog::Error> {
         let memory = catalog.recall(JOBS, &self.settings.root.to_string())?;
         let state: Vec<_> = self.all_state_folders().cloned().collect();
-        Ok(Remembered { memory, held: HeldSnapshots::recall(catalog, &state)? })
+        Ok(Remembered { memory, had_snapshots: FoldersThatHadSnapshots::recall(catalog, &state)? })
     }
 
     /// The state may have been read before the root is listed. That is safe, because a later
@@ -109,7 +110,7 @@ impl<'a> CheckpointTarget<'a> {
             listing.failures.drain(..).map(|(folder, cause)| root.list_error(&folder, cause));
         errors.extend(unlisted.map(|error| error.to_string()));
         let refusals = match errors.is_empty() && !is_forced {
-            true => self.refusals(&observed, &remembered.held),
+            true => self.refusals(&observed, &remembered.had_snapshots),
             false => Vec::new(),
         };
         let unread = (!errors.is_empty()).then_some(CheckpointReason::StateUnread);
@@ -135,7 +136,11 @@ impl<'a> CheckpointTarget<'a> {
         })
     }
 
-    fn refusals(&self, observed: &Observed, held: &HeldSnapshots) -> Vec<String> {
+    fn refusals(
+        &self,
+        observed: &ClustersAndStateFolders,
+        had_snapshots: &FoldersThatHadSnapshots,
+    ) -> Vec<String> {
         let root = &self.settings.root;
         let found = observed.states.folder(root);
         if found.snapshots.is_empty() && found.quarantined.is_empty() {
@@ -144,7 +149,7 @@ impl<'a> CheckpointTarget<'a> {
                  its volume were not mounted; correct that or, if no snapshot anywhere needs its files"
             )];
         }
-        held.refusals(&observed.states)
+        had_snapshots.refusals(&observed.states)
     }
 
     fn survey_in(
@@ -159,7 +164,7 @@ impl<'a> CheckpointTarget<'a> {
 /// A snapshot that cannot be read could name any file, so it counts in the folder of any target,
 /// and even if its job is `retired`.
 fn state_errors<'a>(
-    states: &States,
+    states: &StateFolders,
     settings: &CheckpointRoot,
     retired: &Retirements,
     all_folders: impl Iterator<Item = &'a Address>,
@@ -291,7 +296,7 @@ impl CheckpointSurvey<'_> {
         ) {
             return Ok(());
         }
-        HeldSnapshots::remember(catalog, &self.observed.states, &self.settings.state)?;
+        FoldersThatHadSnapshots::remember(catalog, &self.observed.states, &self.settings.state)?;
         catalog.remember(JOBS, &self.settings.root.to_string(), &evidence.memory)
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
-use super::job::{Job, folder_name, has_random_id, id_prefix};
+use super::job::{Job, folder_name, has_random_id, savepoint_job_id_prefix};
 use crate::flink::format::uuid::is_job_id;
 use crate::flink::snapshots::Snapshot;
 
@@ -32,7 +32,9 @@ impl Group {
 
 pub(super) fn into_jobs(mut snapshots: Vec<Arc<Snapshot>>, min_age: Duration) -> Vec<Job> {
     // Savepoints that still have the name that Flink gave them come before their links and copies.
-    snapshots.sort_by_key(|snapshot| (snapshot.contents.id, id_prefix(&snapshot.path).is_none()));
+    snapshots.sort_by_key(|snapshot| {
+        (snapshot.contents.id, savepoint_job_id_prefix(&snapshot.path).is_none())
+    });
     let (checkpoints, savepoints): (Vec<_>, Vec<_>) =
         snapshots.iter().partition(|one| one.is_checkpoint());
     let mut groups = group_checkpoints(&checkpoints, min_age);
@@ -89,7 +91,7 @@ fn add_savepoints(groups: &mut Vec<Group>, savepoints: &[&Arc<Snapshot>]) {
     for &savepoint in savepoints {
         let operators = operators_hash(savepoint);
         let moment = (savepoint.contents.id, savepoint.completed, operators);
-        let owners = id_prefix(&savepoint.path)
+        let owners = savepoint_job_id_prefix(&savepoint.path)
             .map(|prefix| by_prefix.entry((prefix.into(), operators)).or_default());
         let index = match (owners.as_deref().map(Vec::as_slice), by_moment.get(&moment)) {
             (Some(&[owner]), _) if !predates_fresh_start(savepoint, &groups[owner]) => owner,

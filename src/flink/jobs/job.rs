@@ -68,14 +68,14 @@ impl Job {
 
     /// Whether the job with this id could be this one.
     pub fn could_have_id(&self, id: &str) -> bool {
-        names_folder(id, &self.folder)
+        entry_matches_folder(id, &self.folder)
     }
 }
 
 /// Whether `entry` is the end of a folder's path, or the id of the job whose savepoint is in it.
-pub(crate) fn names_folder(entry: &str, folder: &Path) -> bool {
+pub(crate) fn entry_matches_folder(entry: &str, folder: &Path) -> bool {
     let is_its_job = |prefix| is_job_id(entry.as_bytes()) && entry.starts_with(prefix);
-    folder.ends_with(entry) || id_prefix(folder).is_some_and(is_its_job)
+    folder.ends_with(entry) || savepoint_job_id_prefix(folder).is_some_and(is_its_job)
 }
 
 pub(crate) fn folder_name(folder: &Path) -> &str {
@@ -84,7 +84,7 @@ pub(crate) fn folder_name(folder: &Path) -> &str {
 
 /// The start of the job's id in a name such as `savepoint-c4e486-3a97b81394a1`, if that tells one
 /// job from another. In application mode with high availability, every id starts with zeros or `f`s.
-pub(crate) fn id_prefix(savepoint: &Path) -> Option<&str> {
+pub(crate) fn savepoint_job_id_prefix(savepoint: &Path) -> Option<&str> {
     let (prefix, _) = folder_name(savepoint).strip_prefix("savepoint-")?.split_once('-')?;
     (prefix.len() == 6 && !["000000", "ffffff"].contains(&prefix)).then_some(prefix)
 }

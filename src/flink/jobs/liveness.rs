@@ -12,13 +12,13 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::clusters::{AbsentJob, ClusterMemory};
-use super::job::{Job, folder_name, id_prefix};
+use super::job::{Job, folder_name, savepoint_job_id_prefix};
 use super::retired::Retirements;
 use crate::time::Timestamp;
 
 /// The fact that shows a job to have ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub(crate) enum EndReason {
     Retired,
     PipelineStopped,
     /// Its latest snapshot is the savepoint of a `stop`.
@@ -42,13 +42,13 @@ pub(crate) enum Ending {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Liveness {
-    Ended(Ending),
+    Ended(EndReason),
     /// Nothing shows that it has ended.
     Unknown,
     /// A cluster is running it.
     Running,
     /// This fact says that it has ended, but it has shown a sign of life since.
-    Revived(Ending),
+    Revived(EndReason),
     /// A file that was in progress in its latest snapshot is finished, and no job that could have
     /// finished it is in sight. So there is later state somewhere else.
     LaterStateUnseen,
@@ -56,7 +56,7 @@ pub(crate) enum Liveness {
 
 /// What a job's output shows about it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct OutputSigns {
+pub(crate) struct JobEvidenceInOutput {
     /// A file that was in progress in its latest snapshot has been finished.
     pub has_finished_file: bool,
     /// One of its buckets has a file that no snapshot names, and that is young or open.
@@ -65,7 +65,7 @@ pub(crate) struct OutputSigns {
 
 /// How sure it is that the process of an ended job is gone, so that only a restore can bring it back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum EndProof {
+pub(crate) enum EndCertainty {
     /// The files suggest it, or the config says so.
     #[default]
     Inferred,
@@ -85,21 +85,21 @@ pub(crate) struct LivenessFacts<'a> {
 
 impl LivenessFacts<'_> {
     /// The liveness of each job. A job's successor is looked for among these same jobs.
-    pub fn judge(&self, jobs: &[(&Job, OutputSigns)]) -> Vec<Liveness> {
+    pub fn judge(&self, jobs: &[(&Job, JobEvidenceInOutput)]) -> Vec<Liveness> {
         let successors = Successors::among(jobs.iter().map(|&(job, _)| job));
         jobs.iter()
             .map(|&(job, signs)| self.liveness(job, signs, successors.of(job, signs)))
             .collect()
     }
 
-    fn liveness(&self, job: &Job, signs: OutputSigns, successor: Option<&Job>) -> Liveness {
+    fn liveness(&self, job: &Job, signs: JobEvidenceInOutput, successor: Option<&Job>) -> Liveness {
         let ending = self.ending(job, signs, successor);
         // `retired` and `stopped` are dated by the first sweep that saw them, which may be this one.
-        let is_declared = matches!(ending, Some(Ending::Retired | Ending::PipelineStopped));
+        let is_declared = matches!(ending, Some(EndReason::Retired | EndReason::PipelineStopped));
         let is_recent = job.last_snapshot_at() > self.now.minus(self.min_age);
         let is_running = self.clusters.is_running(job);
         let explains_finished_file =
-            matches!(ending, Some(Ending::Restored { .. } | Ending::Retired));
+            matches!(ending, Some(EndReason::Restored { .. } | EndReason::Retired));
         match ending {
             Some(ending) if is_running || signs.is_writing || is_declared && is_recent => {
                 Liveness::Revived(ending)
@@ -113,57 +113,66 @@ impl LivenessFacts<'_> {
         }
     }
 
-    fn ending(&self, job: &Job, signs: OutputSigns, successor: Option<&Job>) -> Option<Ending> {
+    fn ending(
+        &self,
+        job: &Job,
+        signs: JobEvidenceInOutput,
+        successor: Option<&Job>,
+    ) -> Option<EndReason> {
         let absent = self.clusters.absent(job);
         // If the restored job has finished a file and is no successor, its state is out of sight.
         let restored_by = absent
             .and_then(|absent| absent.restored_by.clone())
             .filter(|_| !signs.has_finished_file);
         Some(if let Some(successor) = successor {
-            Ending::Restored {
+            EndReason::Restored {
                 by: Arc::clone(&successor.name),
                 successor_snapshot_at: successor.last_snapshot_at(),
             }
         } else if let Some(by) = restored_by {
-            Ending::RestoredOnCluster { by }
+            EndReason::RestoredOnCluster { by }
         } else if self.retired.ends_job(job, None) {
-            Ending::Retired
+            EndReason::Retired
         } else if self.retired.stops(job) {
-            Ending::PipelineStopped
+            EndReason::PipelineStopped
         } else if job.latest().contents.stops_job {
-            Ending::StoppedWithSavepoint
+            EndReason::StoppedWithSavepoint
         } else {
             self.ending_by_clusters(job)?
         })
     }
 
     /// What the clusters alone show of a job's end.
-    pub fn ending_by_clusters(&self, job: &Job) -> Option<Ending> {
+    pub fn ending_by_clusters(&self, job: &Job) -> Option<EndReason> {
         self.ending_on_cluster(self.clusters.absent(job)?)
     }
 
-    pub fn end_proof(&self, job: &Job) -> EndProof {
+    pub fn end_certainty(&self, job: &Job) -> EndCertainty {
         match self.clusters.absent(job) {
-            _ if job.latest().contents.stops_job => EndProof::Recorded,
-            Some(absent) if absent.final_state.is_some() => EndProof::Recorded,
-            Some(_) if self.clusters.is_complete => EndProof::Unlisted,
-            _ => EndProof::Inferred,
+            _ if job.latest().contents.stops_job => EndCertainty::Recorded,
+            Some(absent) if absent.final_state.is_some() => EndCertainty::Recorded,
+            Some(_) if self.clusters.is_complete => EndCertainty::Unlisted,
+            _ => EndCertainty::Inferred,
         }
     }
 
     /// What shows the job of a folder without any snapshot to have ended, if anything does.
-    pub fn ending_of_folder(&self, folder: &Path, last_write: Option<Timestamp>) -> Option<Ending> {
+    pub fn ending_of_folder(
+        &self,
+        folder: &Path,
+        last_write: Option<Timestamp>,
+    ) -> Option<EndReason> {
         match self.retired.ends_folder(folder, last_write) {
-            true => Some(Ending::Retired),
+            true => Some(EndReason::Retired),
             false => self.ending_on_cluster(self.clusters.absent_id(folder_name(folder))?),
         }
     }
 
-    fn ending_on_cluster(&self, absent: &AbsentJob) -> Option<Ending> {
+    fn ending_on_cluster(&self, absent: &AbsentJob) -> Option<EndReason> {
         // Silence on the clusters counts only in a run in which all of them answered.
         let is_unlisted = self.clusters.is_complete && self.now.since(absent.since) >= self.min_age;
-        let unlisted = is_unlisted.then_some(Ending::Unlisted { since: absent.since });
-        absent.final_state.clone().map(Ending::FinalState).or(unlisted)
+        let unlisted = is_unlisted.then_some(EndReason::Unlisted { since: absent.since });
+        absent.final_state.clone().map(EndReason::FinalState).or(unlisted)
     }
 }
 
@@ -201,7 +210,7 @@ impl<'a> Successors<'a> {
         successors
     }
 
-    fn of(&self, job: &Job, signs: OutputSigns) -> Option<&'a Job> {
+    fn of(&self, job: &Job, signs: JobEvidenceInOutput) -> Option<&'a Job> {
         let latest = &job.latest().contents;
         // A restored job counts on from the id of its snapshot.
         let is_later = |other: &&Job| {
@@ -234,11 +243,11 @@ impl<'a> Successors<'a> {
 /// checkpoints may have taken it, and gone on.
 fn is_anonymous_savepoint(job: &Job) -> bool {
     job.checkpoints().next().is_none()
-        && id_prefix(&job.folder).is_none()
+        && savepoint_job_id_prefix(&job.folder).is_none()
         && !job.latest().contents.stops_job
 }
 
-impl Display for Ending {
+impl Display for EndReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Retired => f.write_str("it is in `retired`"),

@@ -1,8 +1,8 @@
-//! Whose the snapshots are, and which of those jobs may still be alive.
+//! Groups snapshots by job, and decides which jobs may still be alive.
 
 mod clusters;
 mod group;
-mod held;
+mod had_snapshots;
 mod job;
 mod liveness;
 mod rest;
@@ -11,10 +11,12 @@ mod shared;
 mod state;
 
 pub(super) use clusters::{ClusterMemory, UnseenCheckpoint};
-pub(super) use held::HeldSnapshots;
-pub(super) use job::{CLOCK_SKEW, Job, folder_name, has_random_id, id_prefix, names_folder};
-pub(super) use liveness::{EndProof, Ending, Liveness, LivenessFacts, OutputSigns};
+pub(super) use had_snapshots::FoldersThatHadSnapshots;
+pub(super) use job::{
+    CLOCK_SKEW, Job, entry_matches_folder, folder_name, has_random_id, savepoint_job_id_prefix,
+};
+pub(super) use liveness::{EndCertainty, EndReason, JobEvidenceInOutput, Liveness, LivenessFacts};
 pub(super) use rest::{Clusters, check_cluster};
 pub(super) use retired::Retirements;
-pub(super) use shared::{Observed, SharedState};
-pub(super) use state::States;
+pub(super) use shared::{ClustersAndStateFolders, SharedState};
+pub(super) use state::StateFolders;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::job::{CLOCK_SKEW, Job, names_folder};
+use super::job::{CLOCK_SKEW, Job, entry_matches_folder};
 use crate::time::Timestamp;
 
 /// The `retired` and `stopped` of one target, with the dates that the catalog remembers for them.
@@ -67,7 +67,7 @@ impl Retirements {
 
     /// The date of the latest entry that names a folder.
     pub fn date_of(&self, folder: &Path) -> Option<Timestamp> {
-        let naming = self.entries.iter().filter(|(entry, _)| names_folder(entry, folder));
+        let naming = self.entries.iter().filter(|(entry, _)| entry_matches_folder(entry, folder));
         naming.map(|&(_, date)| date).max()
     }
 

@@ -23,7 +23,7 @@ use crate::time::Timestamp;
 type JobSetKey = (Vec<Address>, Duration);
 
 /// Every state folder that a run needs, each read once.
-pub(crate) struct States {
+pub(crate) struct StateFolders {
     folders: HashMap<Address, StateFolder>,
     /// The jobs for each list of folders, which many targets may share.
     jobs: RefCell<HashMap<JobSetKey, Rc<JobSet>>>,
@@ -39,7 +39,7 @@ pub(crate) struct JobSet {
     damaged: Vec<StateError>,
 }
 
-impl States {
+impl StateFolders {
     pub fn read<'a>(
         addresses: impl Iterator<Item = &'a Address>,
         index: &Index,

@@ -15,7 +15,9 @@ use super::rules::{ProvedWriter, TreeFacts};
 use super::tree::OutputTree;
 use super::unnamed::UnnamedFiles;
 use crate::config::flink::Pipeline;
-use crate::flink::jobs::{Clusters, EndProof, Ending, Job, Liveness, LivenessFacts, has_random_id};
+use crate::flink::jobs::{
+    Clusters, EndCertainty, EndReason, Job, Liveness, LivenessFacts, has_random_id,
+};
 use crate::flink::snapshots::Index;
 use crate::storage::{Batch, ListedFile};
 use crate::time::Timestamp;
@@ -76,7 +78,8 @@ impl OutputEvidence {
         let liveness_facts =
             LivenessFacts { now, min_age, retired: &remembered.retired, clusters: &clusters };
         let liveness = liveness_facts.judge(&with_signs);
-        let proofs: Vec<_> = placed.iter().map(|(job, _)| liveness_facts.end_proof(job)).collect();
+        let proofs: Vec<_> =
+            placed.iter().map(|(job, _)| liveness_facts.end_certainty(job)).collect();
 
         let untracked =
             clusters.untracked().map(|(id, job)| (id, job.writing_since.unwrap_or(ALWAYS)));
@@ -125,7 +128,7 @@ impl OutputEvidence {
         job: &Job,
         mut placement: Placement,
         liveness: Liveness,
-        proof: EndProof,
+        proof: EndCertainty,
     ) {
         let (facts, last_snapshot_at) = (&mut self.facts, job.last_snapshot_at());
         let memory = self.memory.jobs.entry(job.key.clone()).or_default();
@@ -151,12 +154,12 @@ impl OutputEvidence {
         facts.latest_snapshot_at = facts.latest_snapshot_at.max(last_snapshot_at);
 
         let speaks_until = match &liveness {
-            Liveness::Ended(Ending::StoppedWithSavepoint) => last_snapshot_at,
-            Liveness::Ended(Ending::Restored { successor_snapshot_at, .. }) => {
+            Liveness::Ended(EndReason::StoppedWithSavepoint) => last_snapshot_at,
+            Liveness::Ended(EndReason::Restored { successor_snapshot_at, .. }) => {
                 *successor_snapshot_at
             }
             // Whoever finished that file also wrote the later ones.
-            Liveness::Ended(Ending::Retired) if placement.has_finished_file => {
+            Liveness::Ended(EndReason::Retired) if placement.has_finished_file => {
                 last_snapshot_at.minus(facts.min_age)
             }
             _ => NEVER,

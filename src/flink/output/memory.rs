@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::uploads::FirstSeen;
-use crate::flink::jobs::{ClusterMemory, EndProof, Retirements};
+use crate::flink::jobs::{ClusterMemory, EndCertainty, Retirements};
 use crate::time::Timestamp;
 
 /// How many times a job is remembered to have run again after it had ended.
 const MAX_REVIVALS: usize = 16;
+
+/// When each upload without a time was first listed, by its id in hex.
+pub(super) type FirstSeen = BTreeMap<String, Timestamp>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -59,7 +61,7 @@ pub(super) struct EndedPeriod {
     /// The job's last snapshot at that time.
     pub last_snapshot_at: Timestamp,
     #[serde(default)]
-    proof: EndProof,
+    proof: EndCertainty,
 }
 
 impl JobMemory {
@@ -71,9 +73,9 @@ impl JobMemory {
         };
         // A restored job writes the records after its snapshot again, so it misses no file.
         let was_restored = match period.proof {
-            EndProof::Recorded => true,
-            EndProof::Unlisted => is_running,
-            EndProof::Inferred => false,
+            EndCertainty::Recorded => true,
+            EndCertainty::Unlisted => is_running,
+            EndCertainty::Inferred => false,
         };
         if !was_restored {
             self.revivals.insert(0, period);
@@ -82,7 +84,12 @@ impl JobMemory {
     }
 
     /// Notes that the sweep that began `now` counts the job as ended.
-    pub fn count_as_ended(&mut self, now: Timestamp, last_snapshot_at: Timestamp, proof: EndProof) {
+    pub fn count_as_ended(
+        &mut self,
+        now: Timestamp,
+        last_snapshot_at: Timestamp,
+        proof: EndCertainty,
+    ) {
         let first_sweep = self.ended.map_or(now, |period| period.first_sweep);
         self.ended = Some(EndedPeriod { first_sweep, last_sweep: now, last_snapshot_at, proof });
     }

@@ -11,7 +11,10 @@ use super::name::TemporaryName;
 use super::tree::{OutputError, OutputTree};
 use super::uploads;
 use crate::config::flink::{EntryOrigin, Pipeline};
-use crate::flink::jobs::{HeldSnapshots, Job, Observed, SharedState, States, names_folder};
+use crate::flink::jobs::{
+    ClustersAndStateFolders, FoldersThatHadSnapshots, Job, SharedState, StateFolders,
+    entry_matches_folder,
+};
 use crate::flink::snapshots::{Index, IndexBuilder};
 use crate::run::Control;
 use crate::storage::{ListedFile, Provider};
@@ -21,7 +24,7 @@ use crate::time::Timestamp;
 pub(super) struct Outputs<'a> {
     pub outputs: Vec<Output<'a>>,
     pub named: SnapshotByUuid,
-    pub observed: Rc<Observed>,
+    pub observed: Rc<ClustersAndStateFolders>,
 }
 
 pub(super) struct Output<'a> {
@@ -47,7 +50,7 @@ pub(super) struct Output<'a> {
 #[derive(Default)]
 pub(super) struct RememberedOutput {
     pub memory: OutputMemory,
-    pub held_snapshots: HeldSnapshots,
+    pub had_snapshots: FoldersThatHadSnapshots,
 }
 
 /// The selected pipelines, and the others that cover some of the same files.
@@ -109,7 +112,7 @@ impl<'a> Outputs<'a> {
             shared.include(&output.pipeline.state, &output.pipeline.rest);
         }
         let observed = shared.read(&index, control);
-        let Observed { clusters, states } = &*observed;
+        let ClustersAndStateFolders { clusters, states } = &*observed;
         let named = named_uuids(states);
 
         let sources = OutputInputs { now, index: &index, named: &named, clusters };
@@ -125,7 +128,7 @@ impl<'a> Outputs<'a> {
                 output.unreadable_sink = unreadable_sink(states, output.pipeline.output.path());
             }
             let Pipeline { state, min_age, .. } = output.pipeline;
-            output.empty_state_refusals = remembered.held_snapshots.refusals(states);
+            output.empty_state_refusals = remembered.had_snapshots.refusals(states);
             let jobs = states.jobs(state, *min_age);
             let retired = retired_for(output.pipeline, &jobs.jobs);
             remembered.memory.retired = remembered.memory.retired.with_retired(&retired, now);
@@ -157,7 +160,8 @@ fn retired_for(pipeline: &Pipeline, jobs: &[Job]) -> Vec<String> {
     let is_written = matches!(pipeline.origin, EntryOrigin::Written);
     let is_ambiguous = |entry: &str| {
         let is_named = |job: &&Job| {
-            names_folder(entry, &job.folder) || names_folder(entry, &job.latest().path)
+            entry_matches_folder(entry, &job.folder)
+                || entry_matches_folder(entry, &job.latest().path)
         };
         let mut folders = jobs.iter().filter(is_named).map(|job| &job.folder);
         folders.next().is_some_and(|first| folders.any(|other| other != first))
@@ -165,7 +169,7 @@ fn retired_for(pipeline: &Pipeline, jobs: &[Job]) -> Vec<String> {
     pipeline.retired.iter().filter(|entry| is_written || !is_ambiguous(entry)).cloned().collect()
 }
 
-fn unreadable_sink(states: &States, output: &Path) -> Option<Arc<Path>> {
+fn unreadable_sink(states: &StateFolders, output: &Path) -> Option<Arc<Path>> {
     let is_here = |folder: &PathBuf| folder == "" || folder.starts_with(output);
     let unreadable = states
         .snapshots()
@@ -174,7 +178,7 @@ fn unreadable_sink(states: &States, output: &Path) -> Option<Arc<Path>> {
 }
 
 /// Maps each uuid to the newest snapshot that mentions it.
-fn named_uuids(states: &States) -> SnapshotByUuid {
+fn named_uuids(states: &StateFolders) -> SnapshotByUuid {
     let mut snapshots: Vec<_> = states.snapshots().collect();
     snapshots.sort_unstable_by_key(|snapshot| (snapshot.completed, snapshot.contents.id));
     let mut named = SnapshotByUuid::default();

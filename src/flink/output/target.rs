@@ -17,7 +17,7 @@ use crate::catalog::{self, Catalog, FactKind};
 use crate::config::Config;
 use crate::config::flink::{EntryOrigin, Pipeline};
 use crate::files::{self, FileSurvey, FileVerdict, UndoFiles};
-use crate::flink::jobs::{HeldSnapshots, SharedState};
+use crate::flink::jobs::{FoldersThatHadSnapshots, SharedState};
 use crate::flink::snapshots;
 use crate::report::{Action, Amount, Check, Outcome, Pass, PassKind};
 use crate::run::{Control, Explanation, Halt, Run, Survey, Target, TargetInfo, Undo};
@@ -268,8 +268,8 @@ fn memory_key(pipeline: &Pipeline) -> String {
 }
 
 fn recall(catalog: &mut Catalog, pipeline: &Pipeline) -> Result<RememberedOutput, catalog::Error> {
-    let held_snapshots = HeldSnapshots::recall(catalog, &pipeline.state)?;
-    Ok(RememberedOutput { held_snapshots, memory: catalog.recall(JOBS, &memory_key(pipeline))? })
+    let had_snapshots = FoldersThatHadSnapshots::recall(catalog, &pipeline.state)?;
+    Ok(RememberedOutput { had_snapshots, memory: catalog.recall(JOBS, &memory_key(pipeline))? })
 }
 
 fn remember(
@@ -283,7 +283,7 @@ fn remember(
     else {
         return Ok(());
     };
-    HeldSnapshots::remember(catalog, &all.observed.states, &output.pipeline.state)?;
+    FoldersThatHadSnapshots::remember(catalog, &all.observed.states, &output.pipeline.state)?;
     catalog.remember(JOBS, &memory_key(output.pipeline), &evidence.memory)
 }
 

@@ -9,7 +9,7 @@ use super::name::{self, TemporaryName};
 use super::placement::Placement;
 use super::rules::{TreeFacts, start_of_activity};
 use super::tree::OutputTree;
-use crate::flink::jobs::{Job, OutputSigns};
+use crate::flink::jobs::{Job, JobEvidenceInOutput};
 use crate::storage::ListedFile;
 use crate::time::Timestamp;
 
@@ -60,12 +60,12 @@ impl<'a> UnnamedFiles<'a> {
         self.open.iter().filter_map(|file| Some(TemporaryName::of(file.name())?.id)).collect()
     }
 
-    pub fn signs_of(&self, job: &Job, placement: &Placement) -> OutputSigns {
+    pub fn signs_of(&self, job: &Job, placement: &Placement) -> JobEvidenceInOutput {
         let is_writing = job
             .snapshots
             .iter()
             .any(|snapshot| !snapshot.contents.mentioned.is_disjoint(&self.busy_buckets));
-        OutputSigns { has_finished_file: placement.has_finished_file, is_writing }
+        JobEvidenceInOutput { has_finished_file: placement.has_finished_file, is_writing }
     }
 
     /// For each base folder, since when these files have been appearing without a pause of `min_age`.

@@ -1,18 +1,15 @@
 //! Works out when each upload was last active, where its server does not tell. Pure.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::Path;
 
 use foldhash::HashMap;
 
 use super::evidence::SnapshotByUuid;
+use super::memory::FirstSeen;
 use super::name::{self, TemporaryName};
 use crate::storage::{ListedFile, UploadName};
 use crate::time::Timestamp;
-
-/// When each upload without a time was first listed, by its id in hex.
-pub(super) type FirstSeen = BTreeMap<String, Timestamp>;
 
 /// Gives each upload that has no time that of its first listing, and forgets those that are gone.
 pub(super) fn date_by_first_sight(

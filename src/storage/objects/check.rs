@@ -6,12 +6,12 @@ use serde::Deserialize;
 use ureq::http::Method;
 use uuid::Uuid;
 
-use super::address::Provider;
 use super::client::Request;
 use super::error::{ObjectError, Permission};
 use super::prefix::Prefix;
 use super::uploads::{Upload, UploadName};
 use crate::storage::batch::QUARANTINE_FOLDER;
+use crate::storage::object_address::Provider;
 
 /// Fails with every permission that is missing. It writes and deletes one empty object in the
 /// quarantine. The other requests are for a key and an upload that do not exist.

@@ -14,10 +14,10 @@ use serde::de::DeserializeOwned;
 use ureq::http::{self, HeaderMap, Method, Response};
 use ureq::{Agent, Body};
 
-use super::access::ObjectAccess;
-use super::address::{ObjectAddress, Provider};
 use super::endpoint::{Endpoint, is_region};
 use super::error::{ObjectError, Permission, Refusal};
+use crate::storage::object_access::ObjectAccess;
+use crate::storage::object_address::{ObjectAddress, Provider};
 use crate::storage::workers::REMOTE_CALLS;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);

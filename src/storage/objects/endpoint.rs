@@ -9,10 +9,10 @@ use reqsign_google as google;
 use ureq::http::request::Parts;
 use url::Url;
 
-use super::access::S3Settings;
-use super::address::{ObjectAddress, Provider};
 use super::error::ObjectError;
 use super::host;
+use crate::storage::object_access::S3Settings;
+use crate::storage::object_address::{ObjectAddress, Provider};
 
 const DEFAULT_REGION: &str = "us-east-1";
 const GCS_SCOPE: &str = "https://www.googleapis.com/auth/devstorage.read_write";

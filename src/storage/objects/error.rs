@@ -6,8 +6,8 @@
 use std::fmt;
 use std::io::{self, ErrorKind};
 
-use super::access::RequestClass;
-use super::address::Provider;
+use crate::storage::object_access::RequestClass;
+use crate::storage::object_address::Provider;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ObjectError {

@@ -13,7 +13,6 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::address::Provider;
 use super::check;
 use super::collect::{ListingBuilder, split_path};
 use super::pages::{Pages, Query};
@@ -22,6 +21,7 @@ use super::purge::purge;
 use super::requests::KEYS_PER_DELETE;
 use crate::storage::batch::{Batch, QUARANTINE_FOLDER};
 use crate::storage::listing::{ListedFile, Listing, Stop, copy_of, if_present};
+use crate::storage::object_address::Provider;
 use crate::storage::store::{Operation, Quarantine, SkipReason};
 use crate::storage::workers::Workers;
 use crate::sync::lock;

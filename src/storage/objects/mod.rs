@@ -4,8 +4,6 @@
 //! calls that a sweep needs. `store` shows the keys below a prefix as a tree of files, and `marks`
 //! is its quarantine.
 
-mod access;
-mod address;
 mod check;
 mod client;
 mod collect;
@@ -21,8 +19,6 @@ mod scan;
 mod store;
 mod uploads;
 
-pub(crate) use access::{ObjectAccess, S3Keys, S3Settings};
-pub(crate) use address::{ObjectAddress, ObjectAddressError, Provider};
 pub(crate) use endpoint::parse_endpoint;
 pub(super) use store::ObjectStore;
 pub(crate) use uploads::UploadName;

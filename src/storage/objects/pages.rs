@@ -7,9 +7,9 @@ use foldhash::HashSet;
 use serde::Deserialize;
 use ureq::http::Method;
 
-use super::address::Provider;
 use super::client::{ObjectClient, Request};
 use super::error::{ObjectError, Permission};
+use crate::storage::object_address::Provider;
 use crate::time::Timestamp;
 
 /// A server may send pages with nothing in them while it passes over deleted keys, but not for ever.

@@ -4,11 +4,11 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::address::Provider;
 use super::client::ObjectClient;
 use super::pages::{Pages, Query};
 use super::uploads::UploadName;
 use crate::storage::listing::{EntryKind, Stat};
+use crate::storage::object_address::Provider;
 
 #[derive(Clone)]
 pub(super) struct Prefix {

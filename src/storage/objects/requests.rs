@@ -10,11 +10,11 @@ use serde::Deserialize;
 use ureq::BodyReader;
 use ureq::http::{Method, StatusCode};
 
-use super::address::Provider;
 use super::client::{ObjectClient, Request, header};
 use super::error::{ObjectError, Permission, Refusal};
 use super::pages::http_time;
 use crate::storage::listing::{EntryKind, Stat, copy_of};
+use crate::storage::object_address::Provider;
 use crate::storage::workers::Workers;
 
 /// The most keys that S3 deletes in one request.

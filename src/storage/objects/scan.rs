@@ -12,10 +12,10 @@ use std::thread::{self, Scope};
 
 use foldhash::HashSet;
 
-use super::address::Provider;
 use super::client::ObjectClient;
 use super::pages::{Object, Page, Pages, Query};
 use crate::storage::listing::Stop;
+use crate::storage::object_address::Provider;
 use crate::storage::workers::REMOTE_CALLS;
 
 /// A range is split only if about this many of its pages are left.

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
-use super::address::{ObjectAddress, Provider};
 use super::check;
 use super::client::ObjectClient;
 use super::collect::{ListingBuilder, split_path};
@@ -21,6 +20,7 @@ use crate::storage::folder::remove_deepest_first;
 use crate::storage::listing::{
     DirEntry, EntryKind, Filter, ListedFile, Listing, Stat, Stop, if_present, is_skipped_folder,
 };
+use crate::storage::object_address::{ObjectAddress, Provider};
 use crate::storage::store::{Quarantine, Store};
 use crate::storage::workers::Workers;
 use crate::sync::lock;

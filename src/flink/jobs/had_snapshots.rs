@@ -1,40 +1,40 @@
-//! The guard against a state folder that held snapshots and is now empty, like a lost mount.
+//! The guard against a state folder that had snapshots and is now empty, like a lost mount.
 
-use super::state::States;
+use super::state::StateFolders;
 use crate::catalog::{self, Catalog, FactKind};
 use crate::storage::Address;
 
-/// Whether a state folder held snapshots, by its address.
-const HELD_SNAPSHOTS: FactKind = FactKind("flink.held_snapshots");
+/// Whether a state folder had snapshots, by its address.
+const HAD_SNAPSHOTS: FactKind = FactKind("flink.held_snapshots");
 
-/// Those of a target's state folders that held snapshots at the last sweep.
+/// Those of a target's state folders that had snapshots at the last sweep.
 #[derive(Default)]
-pub(crate) struct HeldSnapshots(Vec<Address>);
+pub(crate) struct FoldersThatHadSnapshots(Vec<Address>);
 
-impl HeldSnapshots {
+impl FoldersThatHadSnapshots {
     pub fn recall(catalog: &mut Catalog, state: &[Address]) -> Result<Self, catalog::Error> {
-        let mut held = Vec::new();
+        let mut folders = Vec::new();
         for folder in state {
-            if catalog.recall(HELD_SNAPSHOTS, &folder.to_string())? {
-                held.push(folder.clone());
+            if catalog.recall(HAD_SNAPSHOTS, &folder.to_string())? {
+                folders.push(folder.clone());
             }
         }
-        Ok(Self(held))
+        Ok(Self(folders))
     }
 
     pub fn remember(
         catalog: &mut Catalog,
-        states: &States,
+        states: &StateFolders,
         state: &[Address],
     ) -> Result<(), catalog::Error> {
         state.iter().try_for_each(|folder| {
             let has_snapshots = !states.folder(folder).snapshots.is_empty();
-            catalog.remember(HELD_SNAPSHOTS, &folder.to_string(), &has_snapshots)
+            catalog.remember(HAD_SNAPSHOTS, &folder.to_string(), &has_snapshots)
         })
     }
 
     /// What to tell `Pass::guard` about each of the folders that is empty now.
-    pub fn refusals(&self, states: &States) -> Vec<String> {
+    pub fn refusals(&self, states: &StateFolders) -> Vec<String> {
         let refusal = |folder| {
             format!(
                 "the state folder {folder} held snapshots and is now empty, as it would be if its \

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::access::ObjectAccess;
+use super::object_access::ObjectAccess;
 
 /// What Flink's documentation uses as `s3.entropy.key`.
 const ENTROPY_MARKER: &str = "_entropy_";
@@ -37,7 +37,7 @@ pub(crate) struct ObjectAddress {
     /// `/BUCKET/FOLDER`, with no slash at the end. On Azure the bucket is `CONTAINER@HOST`.
     path: String,
     /// How the store is reached. It is no part of the address's identity.
-    pub(in crate::storage) access: Arc<ObjectAccess>,
+    pub(super) access: Arc<ObjectAccess>,
 }
 
 /// Why some text is no address on an object store. It never repeats the text.
