@@ -110,23 +110,29 @@ impl Action {
 }
 
 /// One line of `check`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Check {
     /// What was checked.
     pub subject: String,
     /// Whether lakesweep can work with it.
     pub ok: bool,
+    /// Whether it needs attention, although it is `ok`.
+    pub warning: bool,
     /// What was found, or what to do.
     pub detail: String,
 }
 
 impl Check {
     pub(crate) fn passed(subject: impl Display, detail: impl Display) -> Self {
-        Self { subject: subject.to_string(), ok: true, detail: detail.to_string() }
+        Self { subject: subject.to_string(), ok: true, warning: false, detail: detail.to_string() }
+    }
+
+    pub(crate) fn warned(subject: impl Display, problem: impl Display) -> Self {
+        Self { warning: true, ..Self::passed(subject, problem) }
     }
 
     pub(crate) fn failed(subject: impl Display, problem: impl Display) -> Self {
-        Self { subject: subject.to_string(), ok: false, detail: problem.to_string() }
+        Self { ok: false, ..Self::passed(subject, problem) }
     }
 
     pub(crate) fn new(subject: impl Display, found: Result<impl Display, impl Display>) -> Self {

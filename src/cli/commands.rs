@@ -11,7 +11,6 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use super::args::{Cli, SweepArgs, TargetFlags};
-use super::render::Detail;
 use super::which_run::WhichRun;
 use super::{Failure, Global, exit_code, render, terminal, undo};
 use crate::catalog::Catalog;
@@ -77,8 +76,7 @@ fn run_and_report(
     drop(bar);
     let report = report?;
     global.print(&SummarisedReport::new(&report), || {
-        render::report(&report, Detail::new(global, &args.targets.only))
-            + &undo::hint(global, &args.targets, &report)
+        render::report(&report, global.verbose) + &undo::hint(global, &args.targets, &report)
     })?;
     Ok(exit_code(report.status))
 }
@@ -112,7 +110,7 @@ pub(super) fn one_run(global: &Global, WhichRun(run): WhichRun) -> Exit {
     global.print(&document, || {
         let hint =
             report.as_ref().map(|report| undo::hint(global, &TargetFlags::default(), report));
-        render::one_run(&record, report.as_ref(), &actions, Detail::new(global, &[]))
+        render::one_run(&record, report.as_ref(), &actions, global.verbose)
             + &hint.unwrap_or_default()
     })?;
     Ok(ExitCode::SUCCESS)

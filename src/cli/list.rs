@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
 
 use super::args::SweepArgs;
-use super::render::Detail;
 use super::{Failure, Global, exit_code, render};
 use crate::catalog::Catalog;
 use crate::report::Plain;
@@ -44,11 +43,7 @@ pub(super) fn run(global: &Global, args: &SweepArgs) -> Result<ExitCode, Failure
             Err(Failure::failed(format!("cannot write the output: {error}")))
         }
         _ => {
-            let _ = write!(
-                io::stderr(),
-                "{}",
-                render::report(&report, Detail::new(global, &settings.only))
-            );
+            let _ = write!(io::stderr(), "{}", render::report(&report, global.verbose));
             Ok(exit_code(report.status))
         }
     }

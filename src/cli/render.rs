@@ -10,18 +10,17 @@ use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use indicatif::HumanCount;
 
 pub(super) use self::summary::overview_with_schedule;
-use super::Global;
 use crate::catalog::RunRecord;
 use crate::report::{
-    Action, Amount, Check, Finding, Outcome, Pass, PassKind, Plain, Report, RunId, Status, counted,
-    first_few,
+    Action, Amount, Check, Finding, JobActivity, Outcome, Pass, PassKind, Plain, Report, RunId,
+    Status, counted, first_few,
 };
 use crate::time::brief;
 
 /// Examples for each reason, and lines of `runs RUN`, without `--verbose`.
 const FEW_EXAMPLES: usize = 3;
 const FEW_ACTIONS: usize = 100;
-/// With more targets than this, a report lists their items only when asked to.
+/// With more targets than this, a report lists their items only with `--verbose`.
 const FEW_TARGETS: usize = 3;
 /// The figures that are shown without `--verbose`.
 const HEADLINE_MEASURES: [&str; 6] = [
@@ -51,34 +50,13 @@ pub(super) fn table<const N: usize>(
     table.trim_fmt() + "\n"
 }
 
-/// How much of a report is shown.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Detail {
-    /// Each target's items are listed only if there are few targets.
-    Usual,
-    /// They are always listed, because the targets were asked for with `--only`.
-    Selected,
-    /// They are listed with more examples and figures.
-    Verbose,
-}
-
-impl Detail {
-    pub fn new(global: &Global, only: &[String]) -> Self {
-        match (global.verbose, only) {
-            (true, _) => Self::Verbose,
-            (false, []) => Self::Usual,
-            (false, _) => Self::Selected,
-        }
-    }
-}
-
-pub(super) fn report(report: &Report, detail: Detail) -> String {
+pub(super) fn report(report: &Report, verbose: bool) -> String {
     let (plan, targets) = (report.run.is_none(), report.summaries());
     let mut text =
         if targets.len() > 1 { summary::overview(&targets, plan) } else { String::new() };
-    text += &match detail == Detail::Usual && targets.len() > FEW_TARGETS {
+    text += &match !verbose && targets.len() > FEW_TARGETS {
         true => summary::problems(&targets) + &summary::way_to_details(report),
-        false => passes(&report.passes, plan, detail == Detail::Verbose),
+        false => passes(&report.passes, plan, verbose),
     };
     if let Some(why) = &report.interruption {
         text += &format!("The run ended early: {}\n", Plain(why));
@@ -93,14 +71,13 @@ pub(super) fn report(report: &Report, detail: Detail) -> String {
 }
 
 pub(super) fn undone(run: RunId, undone: &[Pass], verbose: bool) -> String {
+    let (details, trouble) = (passes(undone, false, verbose), trouble(Status::after(undone)));
+    if undone.iter().all(|pass| pass.total(Outcome::Restored).count == 0) {
+        return format!("{details}Undo of run {run}: nothing was put back.{trouble}\n");
+    }
     format!(
-        "{}Undo of run {run}: {}.{}\nThe next sweep will remove the same items again, unless they are needed by then or you change the config.\n",
-        passes(undone, false, verbose),
-        match undone.iter().any(|pass| pass.total(Outcome::Restored).count > 0) {
-            true => changes(undone, false),
-            false => "nothing was put back".into(),
-        },
-        trouble(Status::after(undone))
+        "{details}Undo of run {run}: {}.{trouble}\nThe next sweep will remove the same items again, unless they are needed by then or you change the config.\n",
+        changes(undone, false)
     )
 }
 
@@ -140,10 +117,12 @@ fn passes(passes: &[Pass], plan: bool, verbose: bool) -> String {
     for pass in passes {
         let mut body: String =
             pass.findings.iter().map(|f| finding(pass, f, plan, verbose)).collect();
+        let activity = Vec::from_iter(activity_warning(pass));
         for (label, messages) in [
             ("error", &pass.errors),
             ("refused", &pass.refusals),
             ("warning", &pass.warnings),
+            ("warning", &activity),
             ("note", &pass.notes),
         ] {
             body.extend(messages.iter().map(|message| format!("  {label}: {}\n", Plain(message))));
@@ -163,6 +142,13 @@ fn passes(passes: &[Pass], plan: bool, verbose: bool) -> String {
         text += &format!("{}\n{body}\n", Plain(&heading(pass)));
     }
     text
+}
+
+/// What the table says of a pass's jobs. Files that are held back already say that no job was seen.
+fn activity_warning(pass: &Pass) -> Option<String> {
+    let holds_back = pass.findings.iter().any(|finding| finding.held_back.is_some());
+    let is_said = |activity: &JobActivity| holds_back && *activity == JobActivity::NoJobSeen;
+    pass.activity.as_ref().filter(|activity| !is_said(activity))?.warning()
 }
 
 /// The kind and the place of a pass, and its target if that has another name.
@@ -188,6 +174,9 @@ fn finding(pass: &Pass, finding: &Finding, plan: bool, verbose: bool) -> String 
     }
     if unnamed > 0 {
         text += &format!("    and {} more\n", HumanCount(unnamed));
+    }
+    if let Some(group) = &finding.held_back {
+        text += &format!("    to free it: {}\n", Plain(&group.remedy));
     }
     text
 }
@@ -264,9 +253,8 @@ pub(super) fn one_run(
     record: &RunRecord,
     stored: Option<&Report>,
     actions: &[Action],
-    detail: Detail,
+    verbose: bool,
 ) -> String {
-    let verbose = detail == Detail::Verbose;
     let mut text = runs(std::slice::from_ref(record)) + "\n";
     let (listed, mut actions) = (actions.len() as u64, actions.to_vec());
     // The history has a line for each piece of a large item.
@@ -286,7 +274,7 @@ pub(super) fn one_run(
         let (kept, all) = (HumanCount(listed), HumanCount(record.actions));
         text += &format!("The history keeps {kept} of this run's {all} actions.\n\n");
     }
-    text + &stored.map(|stored| report(stored, detail)).unwrap_or_default()
+    text + &stored.map(|stored| report(stored, verbose)).unwrap_or_default()
 }
 
 pub(super) fn verdicts(verdicts: &[Action]) -> String {
@@ -313,7 +301,11 @@ fn action_table(actions: &[Action], plan: bool) -> String {
 
 pub(super) fn checks(checks: &[Check]) -> String {
     let line = |check: &Check| {
-        let mark = if check.ok { "ok  " } else { "FAIL" };
+        let mark = match (check.ok, check.warning) {
+            (false, _) => "FAIL",
+            (true, true) => "warn",
+            (true, false) => "ok  ",
+        };
         format!("{mark}  {}: {}\n", Plain(&check.subject), Plain(&check.detail))
     };
     checks.iter().map(line).collect()

@@ -6,13 +6,16 @@
 //! - `discover` finds the outputs that they write to.
 //! - `output` and `checkpoints` are the kinds of garbage: the temporary files of file sinks, and
 //!   the state files that no snapshot needs.
+//! - `uncovered` finds the quarantines near a target that belong to no target.
 
+mod check;
 mod checkpoints;
 pub(crate) mod discover;
 mod format;
 mod jobs;
 mod output;
 mod snapshots;
+mod uncovered;
 
 use crate::config::Config;
 use crate::run::Target;

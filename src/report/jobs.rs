@@ -28,6 +28,27 @@ impl JobActivity {
     pub fn needs_attention(&self) -> bool {
         matches!(self, Self::Stalled { .. } | Self::NoJobSeen)
     }
+
+    /// What needs attention, and what to do about it.
+    pub(crate) fn warning(&self) -> Option<String> {
+        match self {
+            Self::Stalled { job, last_snapshot_at } => {
+                Some(format!("job {job} {}", Self::describe_stall(*last_snapshot_at)))
+            }
+            Self::NoJobSeen => {
+                Some("no snapshot belongs to a job that writes here; is `state` right?".into())
+            }
+            Self::Checkpointing | Self::Ended => None,
+        }
+    }
+
+    /// What follows the name of a stalled job in a warning.
+    pub(crate) fn describe_stall(since: Timestamp) -> String {
+        format!(
+            "has stopped checkpointing (stalled since {since}); restart it or, if it will not run \
+             again, add it to `retired`"
+        )
+    }
 }
 
 /// Whether a job has ended.

@@ -100,6 +100,8 @@ pub(crate) struct Listing {
     pub files: Vec<ListedFile>,
     /// Every folder, each before the folders in it.
     pub folders: Vec<Arc<Path>>,
+    /// The folders below the top that have a quarantine of their own. Object stores list none.
+    pub with_quarantine: Vec<PathBuf>,
     /// How many regular files there were, chosen or not.
     pub files_seen: u64,
     /// The folders that could not be listed. The rest of the tree still was.

@@ -11,6 +11,7 @@ use super::objects::ObjectStore;
 use super::store::Store;
 use super::tree::FolderTree;
 use super::{hdfs, sandbox};
+use crate::report::Check;
 
 /// The store at one address.
 #[derive(Clone)]
@@ -71,10 +72,10 @@ impl Root {
         self.address.full_path(relative)
     }
 
-    /// What `check` found here, followed by what it should warn of.
-    pub fn with_warnings(&self, found: impl Into<String>) -> String {
+    /// What `check` should warn of in the store itself.
+    pub fn check_store(&self, subject: &str) -> Vec<Check> {
         let warnings = self.blind_spot().map(String::from).into_iter().chain(self.warnings());
-        warnings.fold(found.into(), |text, warning| format!("{text}; warning: {warning}"))
+        warnings.map(|warning| Check::warned(subject, warning)).collect()
     }
 
     pub fn error(&self, cause: io::Error) -> StorageError {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
+use super::batch::QUARANTINE_FOLDER;
 use super::folder::Handle;
 use super::listing::{
     EntryKind, Filter, FolderNames, LARGE_LISTING, ListedFile, Listing, Stat, Stop, if_present,
@@ -41,6 +42,7 @@ pub(super) fn walk(
     for folder in folders {
         all.files.extend(folder.files);
         all.folders.extend(folder.folders);
+        all.with_quarantine.extend(folder.with_quarantine);
         all.failures.extend(folder.failures);
         all.files_seen += folder.files_seen;
     }
@@ -107,6 +109,9 @@ impl Walk<'_, '_> {
         let (mut names, mut chosen) = (Vec::new(), Vec::new());
         folder.list(&mut |entry| match entry.kind {
             EntryKind::Folder if !is_skipped_folder(entry.name) => enter(entry.name.to_owned()),
+            EntryKind::Folder if entry.name == QUARANTINE_FOLDER && *path != *Path::new("") => {
+                listing.with_quarantine.push(path.to_path_buf());
+            }
             EntryKind::File => {
                 listing.files_seen += 1;
                 if is_chosen(entry.name) {

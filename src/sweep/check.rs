@@ -1,5 +1,7 @@
 //! `check`: tries everything that a sweep needs.
 
+use std::collections::HashSet;
+
 use super::{Error, Selection};
 use crate::catalog::Catalog;
 use crate::config::{Config, Database};
@@ -19,6 +21,9 @@ impl Selection<'_> {
         }
         checks.push(check_catalog(&self.config));
         checks.extend(self.targets().iter().flat_map(|target| target.check()));
+        // Targets that share a state folder or a cluster say the same about it.
+        let mut seen = HashSet::new();
+        checks.retain(|check| seen.insert(check.clone()));
         checks
     }
 }
@@ -26,10 +31,15 @@ impl Selection<'_> {
 /// Every run needs the catalog, for its lock and its history.
 fn check_catalog(config: &Config) -> Check {
     let database = &config.catalog.database;
-    let state = Catalog::open_read_only(&config.catalog).map(|catalog| match database {
-        Database::Embedded(path) if !path.exists() => "the first sweep will create it",
-        _ if catalog.is_initialised() => "ready",
-        _ => "ready for `plan`; run `lakesweep init` before the first sweep",
-    });
-    Check::new(format!("catalog {database}"), state)
+    let subject = format!("catalog {database}");
+    match (Catalog::open_read_only(&config.catalog), database) {
+        (Err(error), _) => Check::failed(subject, error),
+        (Ok(_), Database::Embedded(path)) if !path.exists() => {
+            Check::passed(subject, "the first sweep will create it")
+        }
+        (Ok(catalog), _) if catalog.is_initialised() => Check::passed(subject, "ready"),
+        (Ok(_), _) => {
+            Check::warned(subject, "ready for `plan`; run `lakesweep init` before the first sweep")
+        }
+    }
 }

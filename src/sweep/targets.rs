@@ -40,9 +40,26 @@ pub struct NoSuchTarget {
 impl fmt::Display for NoSuchTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let known = first_few(&self.known, MAX_LISTED);
-        write!(f, "no target matches {:?}; the targets are {known}", self.pattern)?;
+        write!(f, "no target matches {:?}", self.pattern)?;
+        if let Some(nearest) = nearest_name(&self.known, &self.pattern) {
+            write!(f, "; the nearest name is {nearest:?}")?;
+        }
+        write!(f, "; the targets are {known}")?;
         self.glob_error.iter().try_for_each(|error| write!(f, "; {error}"))
     }
+}
+
+/// The name of which `pattern` may be a misspelling, as a whole or after one of its slashes.
+fn nearest_name<'a>(known: &'a [String], pattern: &str) -> Option<&'a String> {
+    let pattern = pattern.to_lowercase();
+    let distance = |text: &str| strsim::osa_distance(&pattern, &text.to_lowercase());
+    let ranked = known.iter().map(|name| {
+        let ends = name.match_indices('/').map(|(slash, _)| distance(&name[slash + 1..]));
+        let whole = distance(name);
+        (ends.fold(whole, usize::min), whole, name)
+    });
+    let (edits, _, name) = ranked.min()?;
+    (edits <= pattern.chars().count().div_ceil(3)).then_some(name)
 }
 
 /// The targets of a config that a command is for. The others still protect what they protect.

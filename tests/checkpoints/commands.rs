@@ -87,3 +87,31 @@ fn mistakes_are_named() {
     root.configure("[[checkpoints]]\nroot = 'nowhere'");
     root.run(&["sweep"]).exits(1).says("mount it, or correct `root`");
 }
+
+#[test]
+fn a_single_checkpoint_as_state_or_as_the_root_is_refused() {
+    let (root, ..) = Root::with_restore();
+    let garbage = root.file(A, "shared", 45);
+    let checkpoint = format!("state/{A}/chk-5");
+    for keys in
+        [format!("root = 'state'\nstate = '{checkpoint}'"), format!("root = '{checkpoint}'")]
+    {
+        root.configure(&format!("[[checkpoints]]\n{keys}"));
+        root.stops(1).says("is a single checkpoint");
+        root.run(&["check"]).exits(1).says("is a single checkpoint");
+    }
+    root.set("");
+    root.sweeps(&[&garbage]);
+}
+
+#[test]
+fn the_quarantine_of_a_wider_root_is_reported() {
+    let (root, ..) = Root::with_restore();
+    root.sweeps(&[&root.file(A, "shared", 45)]);
+    root.configure(&format!("[[checkpoints]]\nroot = 'state/{A}'"));
+    for command in ["plan", "check"] {
+        root.run(&[command]).exits(0).says("no target covers").says("undo RUN --flink-checkpoints");
+    }
+    root.run(&["undo", "1", "--flink-checkpoints", "state"]).exits(0);
+    assert!(!root.run(&["plan"]).exits(0).stdout.contains("no target covers"));
+}

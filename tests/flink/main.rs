@@ -6,6 +6,7 @@ mod support;
 #[path = "../leases/tracer.rs"]
 mod tracer;
 
+mod check;
 mod cluster;
 mod commands;
 mod damage;
@@ -20,7 +21,9 @@ mod quarantine;
 mod recorded;
 mod rest;
 mod rules;
+mod single_checkpoint;
 mod site;
 mod state;
 mod summary;
 mod targets;
+mod uncovered;

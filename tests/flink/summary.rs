@@ -53,7 +53,7 @@ fn among_forty_pipelines_the_stalled_one_and_the_one_without_state_come_first() 
 #[test]
 fn verbose_and_only_give_the_details() {
     let site = forty();
-    for flags in [&["--verbose"][..], &["--only", "lake/p0*"], &["--only", "lake/p07"]] {
+    for flags in [&["--verbose"][..], &["--only", "lake/p0[5-7]"], &["--only", "lake/p07"]] {
         site.run(&[&["plan"], flags].concat())
             .exits(0)
             .says("(target lake/p07)")
@@ -98,4 +98,50 @@ fn a_folders_name_cannot_forge_a_line() {
     site.pipeline_of("x\nforged\u{1b}[2J", "job", 60 * DAY);
     let ran = site.run(&["plan"]).exits(0).says("x\\nforged");
     assert!(!ran.stdout.contains('\u{1b}') && !ran.stdout.contains("\nforged"));
+}
+
+#[test]
+fn only_keeps_to_the_table_if_it_selects_many_targets() {
+    let site = forty();
+    let ran = site.run(&["plan", "--only", "lake"]).exits(0).says("add --verbose");
+    assert!(lines(&ran).len() < 60 && !ran.stdout.contains(".inprogress."), "{}", ran.stdout);
+    site.run(&["plan", "--only", "lake", "--verbose"]).exits(0).says(".inprogress.");
+}
+
+#[test]
+fn the_details_tell_of_a_stall() {
+    let site = Site::fleet();
+    fs::remove_file(site.path(site.pipeline_of("a", JOB_A, 60 * DAY).orphan)).unwrap();
+    let stall = format!("job {JOB_A} has stopped checkpointing (stalled since 2026-11-02");
+    for args in [["plan", "--only", "lake/a"], ["sweep", "--only", "lake/a"], ["runs", "1", "-v"]] {
+        site.run(&args).exits(0).says(&stall);
+    }
+}
+
+#[test]
+fn a_pipeline_without_snapshots_is_told_the_way_out() {
+    let site = forty();
+    for args in [&["plan"][..], &["plan", "--only", "unseen"]] {
+        site.run(args).exits(0).says("its own entry with `stopped = true` and sweep with --force");
+    }
+    site.configure("[[flink]]\noutput = 'lake/unseen'\nstate = 'empty'\nstopped = true");
+    assert_eq!(site.run(&["--json", "sweep", "--force"]).exits(0).count("quarantined"), 1);
+}
+
+#[test]
+fn a_mistyped_state_folder_is_not_blamed_on_a_snapshot() {
+    let site = forty();
+    site.configure("[[flink]]\noutput = 'lake/*'\nstate = 'staet'");
+    let ran =
+        site.run(&["plan"]).exits(1).says("correct `state`").says("to free it: fix the cause");
+    assert!(!ran.stdout.contains("retired"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_mistyped_target_gets_the_nearest_name() {
+    let site = forty();
+    for typo in ["lake/staled", "Stalled", "stlaled"] {
+        site.run(&["plan", "--only", typo]).exits(2).says("the nearest name is \"lake/stalled\"");
+    }
+    assert!(!site.run(&["plan", "--only", "invoices"]).exits(2).stderr.contains("nearest"));
 }

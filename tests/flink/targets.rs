@@ -154,3 +154,13 @@ fn output_that_cannot_be_written_is_a_failure() {
         Ran::of(site.command(args).stdout(full)).exits(1).says("cannot write the output");
     }
 }
+
+#[test]
+fn a_refused_undo_says_that_nothing_was_put_back() {
+    let site = Site::live();
+    let orphan = site.orphan();
+    site.sweeps(&[&orphan]);
+    site.write(&orphan, b"another file", 0);
+    let ran = site.run(&["undo", "last"]).exits(3).says("nothing was put back");
+    assert!(!ran.stdout.contains("remove"), "{}", ran.stdout);
+}

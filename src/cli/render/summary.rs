@@ -95,17 +95,10 @@ fn messages(target: &TargetSummary) -> String {
         add("held back", &group.why);
         add("to free it", &group.remedy);
     }
-    match target.activity.as_ref().filter(|_| target.held_back.is_empty()) {
-        Some(JobActivity::Stalled { job, .. }) => add(
-            "warning",
-            &format!(
-                "job {job} has stopped checkpointing; restart it or, if it will not run again, add it to `retired`"
-            ),
-        ),
-        Some(JobActivity::NoJobSeen) => {
-            add("warning", "no snapshot belongs to a job that writes here; is `state` right?");
-        }
-        _ => {}
+    if target.held_back.is_empty()
+        && let Some(warning) = target.activity.as_ref().and_then(JobActivity::warning)
+    {
+        add("warning", &warning);
     }
     if target.wanted_again > 0 && target.errors.is_empty() && target.refusals.is_empty() {
         add("warning", "files in quarantine turned out to be needed, and a sweep puts them back");

@@ -87,9 +87,7 @@ impl Reason for CheckpointReason {
                 "add the folder of the ended job's checkpoints to `state`, or add the job to `retired`"
             }
             Self::UnknownAge => "give the files their real modification time",
-            Self::StateUnread => {
-                "make every snapshot readable, or move a damaged one out of the state folders"
-            }
+            Self::StateUnread => "fix the cause that this target's error gives",
             Self::StateEmpty => {
                 "mount the folder or, if its snapshots are really gone, sweep with --force"
             }

@@ -13,11 +13,13 @@ use crate::catalog::{self, Catalog, FactKind};
 use crate::config::Config;
 use crate::config::checkpoints::CheckpointRoot;
 use crate::files::{self, FileSurvey, Quarantined, UndoFiles};
+use crate::flink::check;
 use crate::flink::jobs::{
     ClustersAndStateFolders, FoldersThatHadSnapshots, Retirements, SharedState, StateFolders,
     check_cluster,
 };
 use crate::flink::snapshots::StateError;
+use crate::flink::uncovered::UncoveredQuarantine;
 use crate::report::{Action, Amount, Check, Outcome, Pass, PassKind};
 use crate::run::{Control, Explanation, Halt, Run, Survey, Target, TargetInfo, Undo};
 use crate::storage::{Address, EntryKind, Links, Root, StorageError};
@@ -60,6 +62,7 @@ struct CheckpointSurvey<'a> {
     observed: Rc<ClustersAndStateFolders>,
     files: FileSurvey<CheckpointRules<'a>>,
     files_seen: u64,
+    uncovered: Vec<UncoveredQuarantine>,
     /// Everything that could not be listed, read or asked, in words.
     errors: Vec<String>,
     /// What the guards refuse, in words that lead up to the command that lifts them.
@@ -120,6 +123,13 @@ impl<'a> CheckpointTarget<'a> {
 
         let sources = Sources { now, listing: &listing, observed: &observed };
         let evidence = Evidence::gather(&sources, settings, jobs, obstacle, control.stop);
+        // Roots cannot overlap, so no other entry has a folder above or below this one.
+        let uncovered = UncoveredQuarantine::around(
+            &root,
+            &listing.with_quarantine,
+            PassKind::Checkpoints,
+            |_| false,
+        );
         let files = FileSurvey {
             root,
             files: listing.files,
@@ -131,6 +141,7 @@ impl<'a> CheckpointTarget<'a> {
             observed,
             files,
             files_seen: listing.files_seen,
+            uncovered,
             errors,
             refusals,
         })
@@ -208,6 +219,7 @@ impl Target for CheckpointTarget<'_> {
         let Ok(mut survey) = survey.inspect_err(|error| pass.fail(error)) else { return Ok(None) };
         survey.errors.iter().for_each(|error| pass.fail(error));
         survey.refusals.iter().for_each(|refusal| pass.guard(refusal));
+        survey.uncovered.iter().for_each(|one| pass.warn(one.warning()));
         survey.files.root.blind_spot().into_iter().for_each(|what| pass.note(what));
         pass.measure("files_listed", survey.files_seen);
         survey.observed.states.measure(pass, &self.settings.state);
@@ -243,16 +255,18 @@ impl Target for CheckpointTarget<'_> {
     /// Reads all that a sweep would. It does without the catalog, which has a check of its own.
     fn check(&self) -> Vec<Check> {
         let subject = format!("Flink checkpoints {}", self.settings.root);
-        let check = match self.inspect(
+        let mut checks = match self.inspect(
             Remembered::default(),
             Timestamp::now(),
             false,
             Control::default(),
         ) {
-            Ok(survey) => survey.check(subject),
-            Err(error) => Check::failed(subject, error),
+            Ok(survey) => survey.check(&subject),
+            Err(error) => vec![Check::failed(subject, error)],
         };
-        [check].into_iter().chain(self.settings.rest.iter().map(check_cluster)).collect()
+        checks.extend(check::retired(&self.settings.retired, &self.settings.state));
+        checks.extend(self.settings.rest.iter().map(check_cluster));
+        checks
     }
 
     fn undo(&self) -> Vec<Box<dyn Undo + '_>> {
@@ -268,24 +282,22 @@ impl CheckpointSurvey<'_> {
         Some(Action::new(Outcome::Held, &why, &self.settings.root, path.display(), amount))
     }
 
-    fn check(&self, subject: String) -> Check {
+    fn check(&self, subject: &str) -> Vec<Check> {
         let (root, folders) = (&self.files.root, &self.files.rules.evidence.folders);
+        let failed = |problem: &str| vec![Check::failed(subject, problem)];
         if let Err(cause) = root.quarantine().check_writable() {
-            Check::failed(subject, format!("cannot write here: {}", root.error(cause)))
+            return failed(&format!("cannot write here: {}", root.error(cause)));
         } else if let Some(error) = self.errors.first() {
-            Check::failed(subject, error)
+            return failed(error);
         } else if !self.refusals.is_empty() {
-            Check::failed(subject, "it holds no checkpoint or savepoint; is it the right folder?")
-        } else {
-            let ended = folders.iter().filter(|folder| folder.has_ended()).count();
-            Check::passed(
-                subject,
-                root.with_warnings(format!(
-                    "job folders: {}, of ended jobs: {ended}",
-                    folders.len()
-                )),
-            )
+            return failed("it holds no checkpoint or savepoint; is it the right folder?");
         }
+        let ended = folders.iter().filter(|folder| folder.has_ended()).count();
+        let found = format!("job folders: {}, of ended jobs: {ended}", folders.len());
+        let mut checks = vec![Check::passed(subject, found)];
+        checks.extend(root.check_store(subject));
+        checks.extend(self.uncovered.iter().map(UncoveredQuarantine::check));
+        checks
     }
 
     fn remember(&self, catalog: &mut Catalog) -> Result<(), catalog::Error> {

@@ -35,7 +35,7 @@ impl Target for GlobTarget<'_> {
     fn check(&self) -> Vec<Check> {
         let subject = format!("Flink output {}", self.entry.output);
         let failed = self.messages.errors.iter().map(|error| Check::failed(&subject, error));
-        failed.chain(self.messages.notes.iter().map(|note| Check::passed(&subject, note))).collect()
+        failed.chain(self.messages.notes.iter().map(|note| Check::warned(&subject, note))).collect()
     }
 
     fn undo(&self) -> Vec<Box<dyn Undo + '_>> {

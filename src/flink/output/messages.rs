@@ -9,7 +9,8 @@ use super::name::TemporaryName;
 use super::reason::OutputReason;
 use super::survey::{Output, Outputs};
 use super::tree::OutputTree;
-use crate::report::{Pass, shell_word};
+use crate::flink::uncovered::UncoveredQuarantine;
+use crate::report::{Pass, PassKind, shell_word};
 use crate::time::{Timestamp, brief};
 
 /// The most jobs that one printed `retired` line names.
@@ -30,6 +31,16 @@ pub(super) fn measure(pass: &mut Pass, all: &Outputs<'_>, output: &Output<'_>, t
     all.observed
         .states
         .measure(pass, if output.state_was_read { &output.pipeline.state } else { &[] });
+}
+
+/// The quarantines above and below a tree that belong to no output. `all` has every output that
+/// overlaps with it.
+pub(super) fn uncovered_quarantines(
+    all: &Outputs<'_>,
+    tree: &OutputTree,
+) -> Vec<UncoveredQuarantine> {
+    let is_covered = |folder: &Path| all.outputs.iter().any(|output| output.canonical == folder);
+    UncoveredQuarantine::around(&tree.root, &tree.with_quarantine, PassKind::Flink, is_covered)
 }
 
 /// Says what could not be seen or understood on an object store.

@@ -3,6 +3,7 @@
 //! `survey` lists the output trees and reads the state. `placement` finds the jobs that write to a
 //! tree, `evidence` gathers what is known of them, and `rules` gives each file its verdict.
 
+mod check;
 mod evidence;
 mod glob;
 mod judge;

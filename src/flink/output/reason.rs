@@ -113,7 +113,10 @@ impl Reason for OutputReason {
             Self::NoJob { idle_job: Some(_) } => {
                 "sweep while the job is writing or, if another job writes here, add its checkpoints to `state`"
             }
-            Self::NoJob { idle_job: None } => "add the folder of the job's checkpoints to `state`",
+            Self::NoJob { idle_job: None } => {
+                "add the folder of the job's checkpoints to `state` or, if its snapshots are gone for \
+                 good, give this output its own entry with `stopped = true` and sweep with --force"
+            }
             Self::AfterLastSnapshot(_) => {
                 "add the later job's checkpoints to `state` or, if no job will write here again, set `stopped = true`"
             }
@@ -125,9 +128,7 @@ impl Reason for OutputReason {
                 "add the folder of the ended job's checkpoints to `state`, or add the job to `retired`"
             }
             Self::UnknownAge => "give the files their real modification time",
-            Self::StateUnread => {
-                "make every snapshot readable, or add the job of a damaged one to `retired`"
-            }
+            Self::StateUnread => "fix the cause that this target's error or refusal gives",
             Self::StateEmpty => {
                 "mount the state folder or, if its snapshots are really gone, sweep with --force"
             }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
+use super::check;
 use super::glob::GlobTarget;
 use super::judge::OutputRules;
 use super::messages::{self, Advice};
@@ -18,7 +19,6 @@ use crate::config::Config;
 use crate::config::flink::{EntryOrigin, Pipeline};
 use crate::files::{self, FileSurvey, FileVerdict, UndoFiles};
 use crate::flink::jobs::{FoldersThatHadSnapshots, SharedState};
-use crate::flink::snapshots;
 use crate::report::{Action, Amount, Check, Outcome, Pass, PassKind};
 use crate::run::{Control, Explanation, Halt, Run, Survey, Target, TargetInfo, Undo};
 use crate::storage::{EntryKind, Links, Provider, Root, if_present};
@@ -50,6 +50,8 @@ struct OutputTarget<'a> {
 struct Shared<'a> {
     /// The names of those that are selected.
     selected: RefCell<HashSet<String>>,
+    /// The names of the glob entries whose settings `check` has tried.
+    checked_globs: RefCell<HashSet<String>>,
     /// The survey of all their outputs, which the first one to need it makes.
     outputs: OnceCell<Rc<Outputs<'a>>>,
     state: Rc<SharedState<'a>>,
@@ -166,6 +168,9 @@ impl Target for OutputTarget<'_> {
         messages::measure(pass, &all, output, &tree);
         messages::note_stranded(pass, output, &tree, run.now());
         messages::note_unseen(pass, output, &tree);
+        messages::uncovered_quarantines(&all, &tree)
+            .iter()
+            .for_each(|one| pass.warn(one.warning()));
         output
             .evidence
             .iter()
@@ -228,18 +233,18 @@ impl Target for OutputTarget<'_> {
             ))
         });
         let subject = format!("Flink output {}", self.pipeline.output);
-        let mut checks = vec![match self.take_tree(all) {
-            (own, Ok(tree)) => check_output(subject, all, &all.outputs[own], &tree),
-            (_, Err(error)) => Check::failed(subject, error),
-        }];
-        for folder in &self.pipeline.state {
-            let found = snapshots::has_snapshot(folder).map(|has_any| match has_any {
-                true => "readable",
-                false => "it holds no checkpoint or savepoint; is it the right folder, and not the output?",
-            });
-            checks.push(Check::new(format!("Flink state {folder}"), found));
+        let mut checks = match self.take_tree(all) {
+            (own, Ok(tree)) => check::output(&subject, all, &all.outputs[own], &tree),
+            (_, Err(error)) => vec![Check::failed(subject, error)],
+        };
+        // The matches of a glob have the same settings, so only the first checks them.
+        let is_first = match &self.pipeline.origin {
+            EntryOrigin::Match(glob) => self.shared.checked_globs.borrow_mut().insert(glob.clone()),
+            _ => true,
+        };
+        if is_first {
+            checks.extend(check::settings(self.pipeline));
         }
-        checks.extend(self.pipeline.rest.iter().map(crate::flink::jobs::check_cluster));
         checks
     }
 
@@ -285,31 +290,4 @@ fn remember(
     };
     FoldersThatHadSnapshots::remember(catalog, &all.observed.states, &output.pipeline.state)?;
     catalog.remember(JOBS, &memory_key(output.pipeline), &evidence.memory)
-}
-
-fn check_output(
-    subject: String,
-    all: &Outputs<'_>,
-    output: &Output<'_>,
-    tree: &OutputTree,
-) -> Check {
-    if let Err(cause) = tree.root.quarantine().check_writable() {
-        return Check::failed(subject, format!("cannot write here: {}", tree.root.error(cause)));
-    } else if let Some(error) = messages::errors(all, output, tree).first() {
-        return Check::failed(subject, error);
-    }
-    let Some(evidence) = &output.evidence else {
-        return Check::passed(subject, tree.root.with_warnings("no temporary file is listed"));
-    };
-    let found = match evidence.facts.writers.values().max_by_key(|writer| writer.last_snapshot_at) {
-        Some(writer) => format!(
-            "job {} writes here, with a snapshot of {}",
-            writer.job, writer.last_snapshot_at
-        ),
-        None => format!(
-            "nothing will be swept yet: {}",
-            OutputReason::NoJob { idle_job: evidence.facts.idle_job.clone() }
-        ),
-    };
-    Check::passed(subject, tree.root.with_warnings(found))
 }

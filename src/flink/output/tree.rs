@@ -1,7 +1,7 @@
 //! Lists one output tree: its temporary files, in place and in quarantine.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -29,6 +29,8 @@ pub(super) struct OutputTree {
     /// The time of each temporary file that has a checksum file, by its uuid.
     pub with_checksum: HashMap<u128, Timestamp>,
     pub quarantined: Quarantined,
+    /// The folders below it that have a quarantine of their own.
+    pub with_quarantine: Vec<PathBuf>,
     /// For each bucket that has a file in quarantine, the number after that of its last finished file.
     pub finished_parts: HashMap<u128, u64>,
     /// Committed files that wait for their compaction.
@@ -99,6 +101,7 @@ impl OutputTree {
                 .map(|(bucket, next)| (bucket, next.into_inner()))
                 .collect(),
             files_seen: listing.files_seen,
+            with_quarantine: listing.with_quarantine,
             root,
             files,
             with_checksum,

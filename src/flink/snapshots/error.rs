@@ -32,6 +32,11 @@ pub(crate) enum StateError {
         #[source]
         cause: io::Error,
     },
+    #[error(
+        "the state folder {folder} is a single checkpoint, and the job's other checkpoints may need \
+         files that it does not; give the job's folder {job}, or the one that holds all jobs"
+    )]
+    SingleCheckpoint { folder: Address, job: Address },
     #[error("{} lies in a loop of links; remove the link", .0.display())]
     LinkLoop(PathBuf),
     #[error(

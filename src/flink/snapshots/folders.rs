@@ -21,7 +21,7 @@ const MAX_DEPTH: usize = 32;
 
 /// Whether a state folder has any snapshot. None is read.
 pub(crate) fn has_snapshot(folder: &Address) -> Result<bool, StateError> {
-    let root = open(folder)?;
+    let root = open_state_folder(folder)?;
     let mut unsearched = vec![PathBuf::new()];
     while let Some(path) = unsearched.pop() {
         let entries = FolderEntries::list(&root, &path)?;
@@ -34,6 +34,21 @@ pub(crate) fn has_snapshot(folder: &Address) -> Result<bool, StateError> {
     Ok(false)
 }
 
+/// The addresses of the job folders, checkpoints and savepoints in a state folder. None is read.
+pub(crate) fn job_and_snapshot_folders(folder: &Address) -> Result<Vec<PathBuf>, StateError> {
+    let root = open_state_folder(folder)?;
+    let (mut found, mut unsearched) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(path) = unsearched.pop() {
+        let (entries, address) = (FolderEntries::list(&root, &path)?, root.full_path(&path));
+        found.extend(entries.checkpoints.iter().map(|(_, name)| address.join(name)));
+        if entries.is_job_folder || entries.has_metadata {
+            found.push(address);
+        }
+        unsearched.extend(entries.to_search().map(|name| path.join(name)));
+    }
+    Ok(found)
+}
+
 /// The address of a job's folder that has changed too recently. `limit` gives the latest time that is
 /// allowed for a folder, or `None` to pass over it.
 pub(crate) fn recently_changed_job_folder(
@@ -41,7 +56,7 @@ pub(crate) fn recently_changed_job_folder(
     stop: Stop<'_>,
     limit: impl Fn(&Path) -> Option<Timestamp> + Sync,
 ) -> Result<Option<PathBuf>, StateError> {
-    let root = open(folder)?;
+    let root = open_state_folder(folder)?;
     // Returns the folders in a folder, and its address if it is one that is looked for.
     let visit = |path: &PathBuf| {
         if stop() {
@@ -114,7 +129,18 @@ fn is_shared(name: &OsStr) -> bool {
     SHARED_FOLDERS.iter().any(|shared| name == *shared)
 }
 
-pub(super) fn open(folder: &Address) -> Result<Root, StateError> {
+/// Refuses a `chk-N` folder, or a link to one, because the checkpoints beside it would not be read.
+pub(super) fn open_state_folder(folder: &Address) -> Result<Root, StateError> {
+    let job_folder = |address: &Address| {
+        address.path().file_name().and_then(checkpoint_id).and_then(|_| address.parent())
+    };
+    match job_folder(&folder.resolved()).or_else(|| job_folder(folder)) {
+        Some(job) => Err(StateError::SingleCheckpoint { folder: folder.clone(), job }),
+        None => open(folder),
+    }
+}
+
+fn open(folder: &Address) -> Result<Root, StateError> {
     Root::open(folder, Links::Follow)
         .map_err(|cause| StateError::Unopened { folder: folder.clone(), cause })
 }

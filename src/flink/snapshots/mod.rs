@@ -10,7 +10,7 @@ mod state_files;
 
 pub(super) use contents::{Contents, InProgressFile, Snapshot, checkpoint_id};
 pub(super) use error::{Damage, METADATA, StateError};
-pub(super) use folders::{has_snapshot, recently_changed_job_folder};
+pub(super) use folders::{has_snapshot, job_and_snapshot_folders, recently_changed_job_folder};
 pub(super) use index::{Index, IndexBuilder, IndexEntry};
 pub(super) use scan::{StateFolder, read_all};
 pub(super) use state_files::StateFileIndex;

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::contents::{Contents, Snapshot};
 use super::error::{METADATA, StateError};
-use super::folders::{FolderEntries, checkpoint_batches, open, quarantines_above};
+use super::folders::{FolderEntries, checkpoint_batches, open_state_folder, quarantines_above};
 use super::index::Index;
 use super::read::{SnapshotFolder, SnapshotReader};
 
@@ -44,7 +44,8 @@ pub(crate) struct StateFolder {
 /// Reads every snapshot in these folders once, looking for the uuids of `index`. The results are in
 /// the order of `folders`.
 pub(crate) fn read_all(folders: &[&Address], index: &Index, stop: Stop<'_>) -> Vec<StateFolder> {
-    let open_with_quarantines = |folder: &&Address| Ok((open(folder)?, quarantines_above(folder)?));
+    let open_with_quarantines =
+        |folder: &&Address| Ok((open_state_folder(folder)?, quarantines_above(folder)?));
     let opened: Vec<Result<_, StateError>> = folders.iter().map(open_with_quarantines).collect();
     let roots =
         opened.iter().flatten().flat_map(|(root, above)| std::iter::once(root).chain(above));

@@ -28,7 +28,7 @@ fn check_tables(catalog: &mut Catalog, config: &Config) -> Result<Vec<Check>> {
     checks.extend(cascade(catalog, config)?.map(|problem| Check::failed("datasets", problem)));
     // An override may be meant for datasets that are yet to come, so it does not fail the check.
     let overrides = retention.ineffective_overrides(listed.ids_and_sources());
-    checks.extend(overrides.iter().map(|problem| Check::passed("retention", problem)));
+    checks.extend(overrides.iter().map(|problem| Check::warned("retention", problem)));
     Ok(checks)
 }
 

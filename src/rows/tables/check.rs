@@ -35,7 +35,7 @@ fn check_entry(
     let for_undo = grants(&graph, family.tables.iter().map(|&table| ("INSERT", table)).collect());
     if let Some(grants) = for_undo.filter(|_| config.quarantine.rows) {
         checks
-            .push(Check::passed(subject, format!("this login cannot undo a sweep; run: {grants}")));
+            .push(Check::warned(subject, format!("this login cannot undo a sweep; run: {grants}")));
     }
 
     let now = catalog.now()?;
@@ -64,7 +64,7 @@ fn check_entry(
     }
     checks.push(Check::passed(subject, summary));
     let advice = index_advice(catalog, &graph, family, &rule);
-    checks.extend(advice.into_iter().map(|advice| Check::passed(subject, advice)));
+    checks.extend(advice.into_iter().map(|advice| Check::warned(subject, advice)));
     Ok(())
 }
 
