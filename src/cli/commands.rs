@@ -145,7 +145,7 @@ fn unexplained(subject: &str) -> String {
             "{subject:?} is not a dataset in the catalog, and cannot be read as a path: {cause}"
         ),
         Ok(_) => format!(
-            "{subject:?} holds no temporary file that a selected target covers; to have it judged, give \
+            "{subject:?} is no file that a selected target covers; to have it judged, give \
              --flink-output and --flink-state, --flink-checkpoints, or a --config that names its root"
         ),
     }

@@ -178,7 +178,9 @@ impl Pass {
     /// `message`, which should lead up to it, as in "...; if they are really gone".
     pub(crate) fn guard(&mut self, message: impl Display) {
         let only = shell_flag("only", &self.target);
-        self.refuse(format!("{message}, run `lakesweep sweep --force {only}`"));
+        self.refuse(format!(
+            "{message}, run `lakesweep sweep --force {only}` with the same config or flags"
+        ));
         self.is_guarded = true;
     }
 

@@ -6,6 +6,26 @@ use crate::root::{A, B, C, LEN, Root};
 use crate::support::Ran;
 
 #[test]
+fn what_keep_ended_frees_includes_a_silent_jobs_files_in_older_folders() {
+    let root = Root::new();
+    let inherited = root.file(A, "shared", 50);
+    let metadata = root.checkpoint(C, 2, 20, &[&inherited]);
+    let promised = root.usage(C)["keep_ended_frees_bytes"].as_u64().unwrap();
+    assert_eq!(promised, LEN + root.path(&metadata).metadata().unwrap().len());
+    root.run(&["plan"]).exits(0).says("by removing its last checkpoints");
+    root.set(&format!("retired = '{C}'\nkeep_ended = '1d'"));
+    root.sweeps(&[&inherited, &metadata]);
+}
+
+#[test]
+fn a_copy_of_a_checkpoint_brings_no_advice_to_retire_the_original() {
+    let root = Root::new();
+    root.checkpoint(C, 3, 5, &[]);
+    root.snapshot(&format!("state/backup/{C}/chk-3"), 3, 0, &[]);
+    assert!(!root.run(&["plan"]).exits(0).stdout.contains("an earlier job"));
+}
+
+#[test]
 fn the_plan_says_what_each_job_uses_and_what_would_free_it() {
     let (root, ..) = Root::with_restore();
     root.file(A, "shared", 39);
@@ -15,7 +35,10 @@ fn the_plan_says_what_each_job_uses_and_what_would_free_it() {
     root.file(C, "shared", 19);
 
     let (a, b, c) = (root.usage(A), root.usage(B), root.usage(C));
-    assert_eq!([&a["state"], &a["why"]], ["ended", &format!("job {B} was restored from it")]);
+    assert_eq!(
+        [&a["state"], &a["why"]],
+        ["ended", &format!("job {B} was restored from its state")]
+    );
     assert_eq!([&a["needed_bytes"], &a["garbage_bytes"]], [2 * LEN + metadata_len(A, 5), LEN]);
     assert_eq!([&b["depends_on"], &b["keep_ended_frees_bytes"]], [&json!([A]), &json!(0)]);
     assert_eq!(c["state"], "may_be_alive");

@@ -82,7 +82,7 @@ fn explain_takes_a_file_or_a_folder_however_it_is_spelt() {
     site.run(&["explain", "out/q/absent"]).exits(1).says("nor a path that exists");
     site.run(&["explain", "lakesweep.toml"]).exits(1).says("give --flink-output");
     std::fs::create_dir(site.path("out/empty")).unwrap();
-    site.run(&["explain", "out/empty"]).exits(1).says("holds no temporary file");
+    site.run(&["explain", "out/empty"]).exits(1).says("no file that a selected target covers");
     site.sweeps(&[&orphan]);
     let quarantined = site.below("out/.lakesweep").pop_first().unwrap();
     assert_eq!(site.reason(quarantined.to_str().unwrap()), "in_quarantine");

@@ -154,12 +154,19 @@ impl S3Server {
 
     fn ready(port: u16, mut process: ServerProcess) -> Self {
         let mut server = Self { url: format!("http://127.0.0.1:{port}"), process: None };
-        let succeeds = |method, path: &str| {
+        let succeeds = |method, path: &str, body: &[u8]| {
             server
-                .try_call(method, path, &[], b"")
+                .try_call(method, path, &[], body)
                 .is_some_and(|(status, _)| status < 300 || status == 409)
         };
-        process.wait_until(|| ["lake", "state"].iter().all(|bucket| succeeds("PUT", bucket)));
+        // SeaweedFS makes buckets before it has volumes in which to store their objects.
+        let takes_objects = |bucket: &str| {
+            let probe = format!("{bucket}/probe");
+            succeeds("PUT", bucket, b"")
+                && succeeds("PUT", &probe, &[0; 4096])
+                && succeeds("DELETE", &probe, b"")
+        };
+        process.wait_until(|| ["lake", "state"].into_iter().all(takes_objects));
         server.process = Some(process);
         server
     }

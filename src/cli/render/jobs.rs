@@ -74,10 +74,10 @@ fn facts(job: &JobUsage, verbose: bool) -> Vec<String> {
         (0, 0) => None,
         (_, 0) => Some(format!("{retire} frees {by_retired}")),
         (0, _) if job.keep_ended_needs_retired => {
-            Some(format!("{retire} with `keep_ended` frees {by_keep_ended}"))
+            Some(format!("{retire} with `keep_ended` frees {by_keep_ended}, by removing its last checkpoints"))
         }
         (0, _) => Some(format!("`keep_ended` frees {by_keep_ended} once it has passed")),
-        _ => Some(format!("{retire} frees {by_retired}, and `keep_ended` {by_keep_ended} more")),
+        _ => Some(format!("{retire} frees {by_retired}, and `keep_ended` {by_keep_ended} more, by removing its last checkpoints")),
     });
     facts
 }

@@ -268,10 +268,15 @@ impl<'a> FolderJudge<'a> {
         if !is_active && retired.is_outdated_by(newest, activity.last_write) {
             return Some(Doubt::ActiveSinceRetired);
         }
+        // One checkpoint in two places is a copy, and the older of them may well be the live job's.
+        let is_same_checkpoint = |job: &Job| {
+            job.folder != newest.folder && job.latest().contents.id == newest.latest().contents.id
+        };
         let (earlier, _) = jobs.iter().find(|(job, liveness)| {
             *liveness == Liveness::Unknown
                 && job.last_snapshot_at() <= silent_since
                 && !std::ptr::eq(*job, newest)
+                && !is_same_checkpoint(job)
         })?;
         Some(Doubt::EarlierJob(Arc::clone(&earlier.latest().path)))
     }

@@ -56,13 +56,21 @@ impl Usage {
                 } else {
                     &mut job.needed_by_others_bytes
                 }) += len;
-                let mut only_ended_jobs_need_it = could_be_given_up;
+                // In an ended job's folder, it counts toward the one silent job that keeps it needed.
+                let mut needing =
+                    evidence.snapshots.needing(id).filter_map(|known| known.job_folder);
+                let last_user = needing
+                    .find(|&other| {
+                        folder.has_ended() && is_silent(evidence, &evidence.folders[other])
+                    })
+                    .unwrap_or(index);
+                let mut could_be_freed = could_be_given_up;
                 for known in evidence.snapshots.needing(id) {
                     let other = known.job_folder.filter(|&other| other != index);
                     other.into_iter().for_each(|other| _ = self.dependencies[other].insert(index));
-                    only_ended_jobs_need_it &= could_expire(evidence, known, index);
+                    could_be_freed &= could_expire(evidence, known, last_user);
                 }
-                job.keep_ended_frees_bytes += if only_ended_jobs_need_it { len } else { 0 };
+                self.jobs[last_user].keep_ended_frees_bytes += if could_be_freed { len } else { 0 };
             }
             CheckpointReason::Retained { .. } => {
                 job.needed_bytes += len;

@@ -253,7 +253,7 @@ impl Display for EndReason {
             Self::Retired => f.write_str("it is in `retired`"),
             Self::PipelineStopped => f.write_str("its pipeline is `stopped`"),
             Self::StoppedWithSavepoint => f.write_str("it was stopped with a savepoint"),
-            Self::Restored { by, .. } => write!(f, "job {by} was restored from it"),
+            Self::Restored { by, .. } => write!(f, "job {by} was restored from its state"),
             Self::RestoredOnCluster { by } => write!(f, "job {by} was restored from it"),
             Self::FinalState(state) => write!(f, "its cluster listed it as {state}"),
             Self::Unlisted { since } => write!(f, "no cluster has listed it since {since}"),
