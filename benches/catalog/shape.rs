@@ -5,6 +5,8 @@ use std::fs;
 use crate::lakes::{Backend, HOUR, Lake, Postgres, Sql};
 
 pub const TABLES: [&str; 2] = ["partition_chunks", "multi_splits"];
+/// A key is this and eight digits.
+const PART_NAME: &str = "day=2026-01-01/part-";
 
 /// Each dataset has this many versions of this many keys in both tables.
 #[derive(Clone, Copy)]
@@ -67,18 +69,22 @@ impl<'a> Original<'a> {
             // Version by version, as writers would have added them.
             sql.run(&format!(
                 "INSERT INTO {table} SELECT {id}, CASE WHEN {is_orphan} THEN {old} + v.n * 1000 ELSE {new} + v.n END,
-                 'day=2026-01-01/part-' || (10000000 + k.n), {payload} FROM v CROSS JOIN d CROSS JOIN k {}",
+                 '{PART_NAME}' || (10000000 + k.n), {payload} FROM v CROSS JOIN d CROSS JOIN k {}",
                 server.map_or("", |_| "ORDER BY v.n, d.n, k.n")
             ));
         }
         // This is what the triggers would have recorded when each orphan was replaced.
         sql.run(&format!(
-            "INSERT INTO lakesweep_retired SELECT {id}, {old} + v.n * 1000, {old} + (v.n + 1) * 1000
+            "INSERT INTO lakesweep_retired (dataset_id, version, retired_at) SELECT {id}, {old} + v.n * 1000, {old} + (v.n + 1) * 1000
              FROM d CROSS JOIN v WHERE {is_orphan}; COMMIT"
         ));
-        if server.is_some() {
-            sql.run("VACUUM (ANALYZE, FREEZE)");
-        }
+        let size = keys * (PART_NAME.len() as u64 + 8 + shape.payload);
+        sql.run(&match server {
+            Some(_) => "VACUUM (ANALYZE, FREEZE)".into(),
+            None => format!(
+                "UPDATE lakesweep_retired SET partition_chunks_size = {size}, multi_splits_size = {size}"
+            ),
+        });
         Self { lake, server, cutoff: now - 3 * HOUR }
     }
 

@@ -45,3 +45,7 @@ UPDATE lakesweep_datasets AS d SET reusable_up_to = current_version
 WHERE listed = 0 AND dropped_at IS NOT NULL
     AND NOT EXISTS (SELECT 1 FROM partition_chunks WHERE dataset_id = d.id)
     AND NOT EXISTS (SELECT 1 FROM multi_splits WHERE dataset_id = d.id);
+
+-- The total length of a version's keys and payloads when it was replaced, to notice a later write.
+ALTER TABLE lakesweep_retired ADD COLUMN partition_chunks_size BIGINT;
+ALTER TABLE lakesweep_retired ADD COLUMN multi_splits_size BIGINT;

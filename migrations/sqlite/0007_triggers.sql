@@ -1,4 +1,4 @@
--- The triggers on the built-in tables. `lakesweep init` runs this again whenever they are missing.
+-- The triggers on `datasets`. `lakesweep init` runs this again whenever they are missing.
 
 -- While a trigger was missing, a version may have been in use with no record of it. So no earlier
 -- time counts, and what is known of each dataset is read afresh.
@@ -21,10 +21,6 @@ DROP VIEW lakesweep_trigger_missing;
 DROP TRIGGER IF EXISTS lakesweep_on_insert;
 DROP TRIGGER IF EXISTS lakesweep_on_update;
 DROP TRIGGER IF EXISTS lakesweep_on_delete;
-DROP TRIGGER IF EXISTS lakesweep_on_chunk_insert;
-DROP TRIGGER IF EXISTS lakesweep_on_chunk_update;
-DROP TRIGGER IF EXISTS lakesweep_on_split_insert;
-DROP TRIGGER IF EXISTS lakesweep_on_split_update;
 DROP VIEW IF EXISTS lakesweep_change;
 DROP VIEW IF EXISTS lakesweep_remake;
 DROP VIEW IF EXISTS lakesweep_rename;
@@ -65,11 +61,20 @@ BEGIN
 
     -- A dataset that turns virtual stops using its current version, just as a dropped one does.
     INSERT INTO lakesweep_retired
-    SELECT id, current_version, now_ms FROM lakesweep_datasets, lakesweep_clock
+    SELECT id, current_version, now_ms, (
+        SELECT total(length(split_key)) + total(length(payload)) FROM partition_chunks
+        WHERE dataset_id = d.id AND version = d.current_version
+    ), (
+        SELECT total(length(split_key)) + total(length(payload)) FROM multi_splits
+        WHERE dataset_id = d.id AND version = d.current_version
+    )
+    FROM lakesweep_datasets AS d, lakesweep_clock
     WHERE id = NEW.id AND listed AND kind <> 'virtual' AND typeof(current_version) = 'integer'
         AND (NOT NEW.listed OR lower(trim(NEW.kind)) = 'virtual'
             OR current_version IS NOT NEW.current_version)
-    ON CONFLICT (dataset_id, version) DO UPDATE SET retired_at = max(retired_at, excluded.retired_at);
+    ON CONFLICT (dataset_id, version) DO UPDATE SET retired_at = max(retired_at, excluded.retired_at),
+        partition_chunks_size = excluded.partition_chunks_size,
+        multi_splits_size = excluded.multi_splits_size;
 
     INSERT INTO lakesweep_datasets (id, source, kind, current_version, listed)
     VALUES (NEW.id, NEW.source, lower(trim(NEW.kind)), NEW.current_version, NEW.listed)
@@ -146,7 +151,7 @@ BEGIN
     INSERT INTO lakesweep_change
     SELECT OLD.id, OLD.source, OLD.kind, OLD.current_version, 0 WHERE OLD.id <> NEW.id;
     INSERT INTO lakesweep_retired
-    SELECT NEW.id, version, retired_at FROM lakesweep_retired
+    SELECT NEW.id, version, retired_at, partition_chunks_size, multi_splits_size FROM lakesweep_retired
     WHERE OLD.id <> NEW.id AND dataset_id = OLD.id
     ON CONFLICT (dataset_id, version) DO UPDATE SET retired_at = max(retired_at, excluded.retired_at);
     DELETE FROM lakesweep_retired WHERE OLD.id <> NEW.id AND dataset_id = OLD.id;
@@ -157,33 +162,4 @@ END;
 CREATE TRIGGER lakesweep_on_delete AFTER DELETE ON datasets
 BEGIN
     INSERT INTO lakesweep_change VALUES (OLD.id, OLD.source, OLD.kind, OLD.current_version, 0);
-END;
-
--- A write to a version that has been replaced starts its grace again.
-CREATE TRIGGER lakesweep_on_chunk_insert AFTER INSERT ON partition_chunks
-WHEN EXISTS (SELECT 1 FROM lakesweep_retired WHERE dataset_id = NEW.dataset_id AND version = NEW.version)
-BEGIN
-    UPDATE lakesweep_retired SET retired_at = max(retired_at, (SELECT now_ms FROM lakesweep_clock))
-    WHERE dataset_id = NEW.dataset_id AND version = NEW.version;
-END;
-
-CREATE TRIGGER lakesweep_on_chunk_update AFTER UPDATE OF version, split_key, payload ON partition_chunks
-WHEN EXISTS (SELECT 1 FROM lakesweep_retired WHERE dataset_id = NEW.dataset_id AND version = NEW.version)
-BEGIN
-    UPDATE lakesweep_retired SET retired_at = max(retired_at, (SELECT now_ms FROM lakesweep_clock))
-    WHERE dataset_id = NEW.dataset_id AND version = NEW.version;
-END;
-
-CREATE TRIGGER lakesweep_on_split_insert AFTER INSERT ON multi_splits
-WHEN EXISTS (SELECT 1 FROM lakesweep_retired WHERE dataset_id = NEW.dataset_id AND version = NEW.version)
-BEGIN
-    UPDATE lakesweep_retired SET retired_at = max(retired_at, (SELECT now_ms FROM lakesweep_clock))
-    WHERE dataset_id = NEW.dataset_id AND version = NEW.version;
-END;
-
-CREATE TRIGGER lakesweep_on_split_update AFTER UPDATE OF version, split_key, payload ON multi_splits
-WHEN EXISTS (SELECT 1 FROM lakesweep_retired WHERE dataset_id = NEW.dataset_id AND version = NEW.version)
-BEGIN
-    UPDATE lakesweep_retired SET retired_at = max(retired_at, (SELECT now_ms FROM lakesweep_clock))
-    WHERE dataset_id = NEW.dataset_id AND version = NEW.version;
 END;

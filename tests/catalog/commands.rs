@@ -60,7 +60,7 @@ fn the_history_stays_bounded(backend: Backend) {
     for run in 0..30 {
         fixture.sql.run(&format!(
             "INSERT INTO multi_splits VALUES ('d', {0} + {run}, 'k', NULL);
-             INSERT INTO lakesweep_retired VALUES ('d', {0} + {run}, 0);
+             INSERT INTO lakesweep_retired (dataset_id, version, retired_at) VALUES ('d', {0} + {run}, 0);
              UPDATE lakesweep_state SET last_run = last_run + 19",
             ago(90)
         ));

@@ -87,10 +87,11 @@ impl TestCatalog {
 
     /// Changes rows of replaced versions as if that had happened before they were replaced.
     pub fn write_before_replacement(&self, sql: &str) {
-        let now = self.now();
-        self.set_clock(now - 30 * HOUR);
-        self.sql.run(&format!("{sql}; UPDATE lakesweep_retired SET retired_at = retired_at"));
-        self.set_clock(now);
+        let renew_record = match self.sql {
+            Sql::Sqlite(_) => "partition_chunks_size = NULL, multi_splits_size = NULL",
+            Sql::Postgres(..) => "retired_at = retired_at",
+        };
+        self.sql.run(&format!("{sql}; UPDATE lakesweep_retired SET {renew_record}"));
     }
 
     /// Gives the datasets `d1` to `d{count}` a version. For a dataset that is new, that is its
@@ -101,7 +102,7 @@ impl TestCatalog {
             self.sql.run(&format!("INSERT INTO {table} SELECT 'd' || d.i, {version}, 'k' || n.i, NULL FROM {ids}, {keys}"));
         }
         self.sql.run(&format!(
-            "INSERT INTO lakesweep_retired SELECT id, {version}, {} FROM datasets JOIN {ids} ON id = 'd' || i;
+            "INSERT INTO lakesweep_retired (dataset_id, version, retired_at) SELECT id, {version}, {} FROM datasets JOIN {ids} ON id = 'd' || i;
              INSERT INTO datasets SELECT 'd' || i, 's', 'physical', {version} FROM {ids} WHERE true ON CONFLICT DO NOTHING",
             ago(30)
         ));

@@ -164,7 +164,7 @@ fn rewrites() -> [String; 2] {
         ),
         format!(
             "DELETE FROM partition_chunks WHERE version = {version} AND split_key = 'k1';
-             INSERT INTO partition_chunks VALUES ('d', {version}, 'k1', NULL)"
+             INSERT INTO partition_chunks VALUES ('d', {version}, 'k1', 'new')"
         ),
     ]
 }

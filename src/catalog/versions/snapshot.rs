@@ -259,17 +259,14 @@ impl<'a> VersionSnapshot<'a> {
     /// It can read every row of the replaced versions.
     pub fn rewritten(&mut self, ranges: &[DatasetVersions<'_>]) -> Result<Vec<Vec<Version>>> {
         let mut rewritten = vec![Vec::new(); ranges.len()];
-        if let [Some(chunks), Some(splits)] =
-            TABLES.map(|table| self.backend.rewritten_condition(table))
-        {
-            let sql = format!(
-                "SELECT version FROM lakesweep_retired AS t WHERE {IN_RANGE} \
-                 AND ({chunks} OR {splits}) ORDER BY version"
-            );
-            self.backend.query_ranges(self.db, &sql, ranges, &mut |index, row| {
-                row.get(0).map(|version| rewritten[index].push(version))
-            })?;
-        }
+        let [chunks, splits] = TABLES.map(|table| self.backend.rewritten_condition(table));
+        let sql = format!(
+            "SELECT version FROM lakesweep_retired AS t WHERE {IN_RANGE} \
+             AND ({chunks} OR {splits}) ORDER BY version"
+        );
+        self.backend.query_ranges(self.db, &sql, ranges, &mut |index, row| {
+            row.get(0).map(|version| rewritten[index].push(version))
+        })?;
         Ok(rewritten)
     }
 

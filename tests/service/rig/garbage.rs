@@ -34,7 +34,7 @@ impl Garbage {
              INSERT INTO partition_chunks (dataset_id, version, split_key)
                  SELECT 'd' || a.n, 1600000000000 + b.n, 'k' FROM test_numbers a, test_numbers b
                  WHERE b.n <= 100;
-             INSERT INTO lakesweep_retired SELECT id, 1600000000000 + n, 0 FROM datasets, test_numbers WHERE n <= 100;
+             INSERT INTO lakesweep_retired (dataset_id, version, retired_at) SELECT id, 1600000000000 + n, 0 FROM datasets, test_numbers WHERE n <= 100;
              CREATE TRIGGER slow_down AFTER DELETE ON partition_chunks {trigger}"
         ));
         Self(sql)

@@ -81,8 +81,8 @@ pub(super) trait VersionsBackend: Sync {
     ) -> Result<Vec<Fingerprint>>;
 
     /// The condition that a table has a row which was written after the row `t` of
-    /// `lakesweep_retired`, for its version. It is `None` if a trigger dates that row anew instead.
-    fn rewritten_condition(&self, table: &str) -> Option<String>;
+    /// `lakesweep_retired`, for its version.
+    fn rewritten_condition(&self, table: &str) -> String;
 
     /// Whether all of our triggers on `datasets` exist and fire.
     fn has_triggers(&self, db: &mut Db) -> Result<bool>;

@@ -106,11 +106,11 @@ impl VersionsBackend for PostgresVersions {
 
     /// A trigger would slow every insert. A row so old that its transaction id has wrapped around
     /// can look newer, which only gives it one more grace.
-    fn rewritten_condition(&self, table: &str) -> Option<String> {
-        Some(format!(
+    fn rewritten_condition(&self, table: &str) -> String {
+        format!(
             "EXISTS (SELECT FROM {table} AS stored WHERE stored.dataset_id = t.dataset_id \
              AND stored.version = t.version AND age(stored.xmin) < age(t.xmin))"
-        ))
+        )
     }
 
     fn has_triggers(&self, db: &mut Db) -> Result<bool> {

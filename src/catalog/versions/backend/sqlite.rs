@@ -100,9 +100,13 @@ impl VersionsBackend for SqliteVersions {
         Ok(fingerprints)
     }
 
-    /// None is needed, because a trigger resets the time in `lakesweep_retired`.
-    fn rewritten_condition(&self, _: &str) -> Option<String> {
-        None
+    /// SQLite does not record when a row was written, and a trigger on these tables would make every
+    /// insert several times slower. So this compares their size with the one on record.
+    fn rewritten_condition(&self, table: &str) -> String {
+        format!(
+            "t.{table}_size <> (SELECT total(length(split_key)) + total(length(payload)) \
+             FROM {table} WHERE dataset_id = t.dataset_id AND version = t.version)"
+        )
     }
 
     fn has_triggers(&self, db: &mut Db) -> Result<bool> {
