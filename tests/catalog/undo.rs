@@ -10,6 +10,7 @@ on_both!(
     undo_never_overwrites_and_restores_the_other_versions,
     a_bar_stays_until_every_piece_of_a_version_is_back,
     a_bar_stays_if_an_earlier_piece_is_gone_for_good,
+    a_bar_stays_if_a_later_piece_is_gone_for_good,
     undo_says_why_rows_no_longer_fit_and_loses_nothing,
     the_archive_is_purged_after_quarantine_keep,
     with_rows_off_nothing_is_archived,
@@ -63,7 +64,7 @@ fn undo_never_overwrites_and_restores_the_other_versions(backend: Backend) {
 }
 
 /// Run 1 deletes a part of a large version and is fenced, and run 3 deletes the rest.
-fn swept_by_two_runs(backend: Backend, first_config: &str) -> TestCatalog {
+fn swept_by_two_runs(backend: Backend, [first_config, second_config]: [&str; 2]) -> TestCatalog {
     let fixture = TestCatalog::new(backend);
     fixture.list("d", ago(50));
     fixture.store_replaced("d", &[ago(90)], 1500);
@@ -73,15 +74,16 @@ fn swept_by_two_runs(backend: Backend, first_config: &str) -> TestCatalog {
             sql.run("UPDATE lakesweep_state SET last_run = last_run + 1");
         }
     });
-    fixture.configure("");
+    fixture.configure(second_config);
     assert!((1..3000).contains(&fixture.sweep()));
+    fixture.configure("");
     assert_eq!(fixture.rows(), 0);
     fixture
 }
 
 fn a_bar_stays_until_every_piece_of_a_version_is_back(backend: Backend) {
     for [first, second] in [["1", "3"], ["3", "1"]] {
-        let fixture = swept_by_two_runs(backend, "");
+        let fixture = swept_by_two_runs(backend, ["", ""]);
         fixture.run(&["undo", first]).exits(0);
         assert_barred(&fixture, ago(90));
         fixture.run(&["undo", second]).exits(0);
@@ -91,10 +93,20 @@ fn a_bar_stays_until_every_piece_of_a_version_is_back(backend: Backend) {
 }
 
 fn a_bar_stays_if_an_earlier_piece_is_gone_for_good(backend: Backend) {
-    let fixture = swept_by_two_runs(backend, "[quarantine]\nrows = false");
+    let fixture = swept_by_two_runs(backend, ["[quarantine]\nrows = false", ""]);
     fixture.run(&["undo", "3"]).exits(0);
     assert!((1..3000).contains(&fixture.rows()));
     assert_barred(&fixture, ago(90));
+}
+
+fn a_bar_stays_if_a_later_piece_is_gone_for_good(backend: Backend) {
+    for second_config in ["", "[quarantine]\nrows = false"] {
+        let fixture = swept_by_two_runs(backend, ["[quarantine]\nkeep = '90d'", second_config]);
+        fixture.sweep_at(NOW + WEEK);
+        fixture.run(&["undo", "1"]).exits(0);
+        assert!((1..3000).contains(&fixture.rows()));
+        assert_barred(&fixture, ago(90));
+    }
 }
 
 fn undo_says_why_rows_no_longer_fit_and_loses_nothing(backend: Backend) {

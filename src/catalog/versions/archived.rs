@@ -6,9 +6,9 @@ use super::backend;
 use super::bars::BarredVersions;
 use super::keys::{DatasetVersions, id_at, range_at, sorted_ids};
 use super::snapshot::VersionSnapshot;
-use crate::catalog::Result;
-use crate::catalog::archive::{ArchivedRows, BatchId, Restoration, RestoreHooks};
+use crate::catalog::archive::{ArchivedBatch, ArchivedRows, BatchId, Restoration, RestoreHooks};
 use crate::catalog::db::{Db, Value, params};
+use crate::catalog::{Catalog, Result};
 use crate::report::RunId;
 use crate::retention::{DatasetId, Version, VersionRange, VersionSet};
 
@@ -45,6 +45,32 @@ pub(super) fn insert(db: &mut Db, batch: BatchId, entries: &[ArchivedVersions]) 
         params![batch.0, id.as_str(), versions.first, versions.last, *set_bar, *is_superseded]
     });
     db.insert("INSERT INTO lakesweep_archived_versions VALUES {rows}", &rows.collect::<Vec<_>>())
+}
+
+/// Notes that these rows are lost for good. Other batches may have rows of the same versions, and their
+/// undo must then not lift the bar, because it cannot make those versions whole.
+pub(super) fn keep_bars(db: &mut Db, lost: &[ArchivedVersions]) -> Result<()> {
+    let barred_by_others = lost.iter().filter(|entry| !entry.set_bar && !entry.is_superseded);
+    let ranges =
+        barred_by_others.map(|e| DatasetVersions { id: &e.id, versions: e.versions }.params());
+    let sql = "UPDATE lakesweep_archived_versions SET set_bar = 0 \
+               WHERE dataset_id = $1 AND last_version >= $2 AND first_version <= $3 AND set_bar = 1";
+    db.execute_many(sql, &ranges.collect::<Vec<_>>()).map(drop)
+}
+
+impl Catalog {
+    /// [`keep_bars`] for batches that are about to be purged.
+    pub(crate) fn keep_bars_of(&mut self, batches: &[ArchivedBatch]) -> Result<()> {
+        if !self.db.table_exists("lakesweep_archived_versions")? {
+            return Ok(());
+        }
+        self.write_unsynced(|db| {
+            batches.iter().try_for_each(|batch| {
+                let lost = entries_of(db, batch.id)?;
+                keep_bars(db, &lost)
+            })
+        })
+    }
 }
 
 /// Notes that what is archived of `id` belongs to an earlier dataset of that name.

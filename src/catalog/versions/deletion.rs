@@ -166,8 +166,9 @@ impl<'a, 'r> VersionRemoval<'a, 'r> {
             bar_group(barred.of(id), group, evidence);
         }
         barred.save(self.0.db())?;
-        if let Some(batch) = batch {
-            archived::insert(self.0.db(), batch, &archived)?;
+        match batch {
+            Some(batch) => archived::insert(self.0.db(), batch, &archived)?,
+            None => archived::keep_bars(self.0.db(), &archived)?,
         }
 
         let (finished, begun): (Vec<_>, Vec<_>) = swept.iter().partition(|swept| swept.is_finished);

@@ -82,6 +82,7 @@ fn purge(
             run.check_stop()?;
             let done = (index * BATCHES_AT_ONCE) as u64;
             run.progress("purging the archive", done, Some(batches.len() as u64));
+            run.with_retry(|catalog| catalog.keep_bars_of(some))?;
             run.with_retry(|catalog| catalog.purge_batches(some))?;
         }
         some.iter().for_each(|batch| pass.record(Outcome::Purged, &reason, &item, batch.amount));
