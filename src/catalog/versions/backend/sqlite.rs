@@ -101,11 +101,15 @@ impl VersionsBackend for SqliteVersions {
     }
 
     /// SQLite does not record when a row was written, and a trigger on these tables would make every
-    /// insert several times slower. So this compares their size with the one on record.
+    /// insert several times slower. So this compares their size with the one on record, unless a sweep
+    /// has begun to delete the version.
     fn rewritten_condition(&self, table: &str) -> String {
         format!(
             "t.{table}_size <> (SELECT total(length(split_key)) + total(length(payload)) \
-             FROM {table} WHERE dataset_id = t.dataset_id AND version = t.version)"
+             FROM {table} WHERE dataset_id = t.dataset_id AND version = t.version) \
+             AND (t.version <= (SELECT last_version FROM lakesweep_swept \
+             WHERE dataset_id = t.dataset_id AND first_version <= t.version \
+             ORDER BY first_version DESC LIMIT 1)) IS NOT TRUE"
         )
     }
 
