@@ -67,11 +67,23 @@ fn keeps_rows_that_were_written_again_after_the_survey(backend: Backend) {
     assert_eq!(fixture.sweep_at(NOW + 6 * HOUR), 4);
 }
 
+fn delete_three_orphans() -> String {
+    format!("DELETE FROM partition_chunks WHERE version = {} AND split_key < 'k4'", ago(90))
+}
+
+#[test]
+fn on_sqlite_a_version_that_shrinks_may_be_half_rewritten_and_gets_a_new_grace() {
+    let fixture = TestCatalog::with_an_orphan(Backend::Sqlite);
+    let report = fixture.sweep_with(|_, sql| sql.run(&delete_three_orphans()));
+    assert_eq!((total(&report, Outcome::Deleted), fixture.sweep()), (0, 0));
+    assert_eq!(fixture.sweep_at(NOW + 3 * HOUR), 7);
+}
+
 fn counts_rows_that_somebody_else_removed_as_already_gone(backend: Backend) {
     let fixture = TestCatalog::with_an_orphan(backend);
-    let theirs =
-        format!("DELETE FROM partition_chunks WHERE version = {} AND split_key < 'k4'", ago(90));
-    let report = fixture.sweep_with(|_, sql| sql.run(&theirs));
+    // As in a record of 0.1.0, no size is known. With one, SQLite cannot tell this from a rewrite.
+    fixture.write_before_replacement("SELECT 1");
+    let report = fixture.sweep_with(|_, sql| sql.run(&delete_three_orphans()));
     assert_eq!((total(&report, Outcome::Deleted), total(&report, Outcome::AlreadyGone)), (7, 3));
     assert_eq!(fixture.json(&["runs"])["runs"][0]["rows_deleted"], 7);
 }
