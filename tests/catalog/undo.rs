@@ -11,6 +11,7 @@ on_both!(
     a_bar_stays_until_every_piece_of_a_version_is_back,
     a_bar_stays_if_an_earlier_piece_is_gone_for_good,
     a_bar_stays_if_a_later_piece_is_gone_for_good,
+    a_partly_deleted_version_gets_a_new_grace_from_its_undo,
     undo_says_why_rows_no_longer_fit_and_loses_nothing,
     the_archive_is_purged_after_quarantine_keep,
     with_rows_off_nothing_is_archived,
@@ -107,6 +108,22 @@ fn a_bar_stays_if_a_later_piece_is_gone_for_good(backend: Backend) {
         assert!((1..3000).contains(&fixture.rows()));
         assert_barred(&fixture, ago(90));
     }
+}
+
+fn a_partly_deleted_version_gets_a_new_grace_from_its_undo(backend: Backend) {
+    let fixture = TestCatalog::new(backend);
+    fixture.list("d", ago(50));
+    fixture.store("d", &[ago(90), ago(50)], 200);
+    assert_eq!(fixture.sweep(), 0);
+    fixture.set_clock(NOW + 3 * HOUR);
+    let lake = &fixture.lake;
+    fixture.sweep_with(|transaction, _| {
+        if transaction == 1 {
+            lake.run(&["undo", "2"]).exits(0);
+        }
+    });
+    assert_eq!((fixture.sweep(), fixture.rows()), (0, 800));
+    assert_eq!(fixture.sweep_at(NOW + 6 * HOUR), 400);
 }
 
 fn undo_says_why_rows_no_longer_fit_and_loses_nothing(backend: Backend) {

@@ -136,6 +136,13 @@ impl RestoreHooks for VersionRestoreHooks {
         insert(db, batch, &still_archived)?;
         lift_bars(db, restored.iter().filter(|entry| entry.set_bar).collect())?;
 
+        // A sweep that deleted only a part of a version left its record, with no fingerprint.
+        let ranges =
+            restored.iter().map(|e| DatasetVersions { id: &e.id, versions: e.versions }.params());
+        let sql = "DELETE FROM lakesweep_unused WHERE dataset_id = $1 \
+                   AND first_version BETWEEN $2 AND $3 AND checksum IS NULL";
+        db.execute_many(sql, &ranges.collect::<Vec<_>>())?;
+
         // These datasets have old rows again, and emptying them again needs a new `--force`.
         let ids = sorted_ids(restored.iter().map(|entry| &entry.id));
         for sql in [

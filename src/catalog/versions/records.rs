@@ -56,6 +56,13 @@ impl VersionSnapshot<'_> {
         Ok(unchanged)
     }
 
+    /// Whether `lakesweep_unused` still has this group. An undo removes a partly deleted one.
+    pub fn is_on_record(&mut self, group: DatasetVersions<'_>) -> Result<bool> {
+        let sql = "SELECT 1 FROM lakesweep_unused \
+                   WHERE dataset_id = $1 AND first_version = $2 AND last_version = $3";
+        Ok(self.db.scalar::<i64>(sql, &group.params())?.is_some())
+    }
+
     pub fn guard_states(&mut self) -> Result<HashMap<DatasetId, GuardState>> {
         let mut states = HashMap::default();
         self.db.each("SELECT dataset_id, accepted FROM lakesweep_guarded", &[], |row| {

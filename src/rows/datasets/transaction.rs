@@ -127,6 +127,12 @@ impl VersionTransaction<'_> {
                     Some(_) => with_fingerprint.push(objections.len()),
                     None => without_fingerprint.push(objections.len()),
                 }
+            } else if verdict.is_none()
+                && group.unused.is_some()
+                && !tables.read().is_on_record(pending.range())?
+            {
+                objections.push(Some(NotDeleted::RowsChanged));
+                continue;
             }
             objections.push(verdict.map(NotDeleted::CameIntoUse));
         }

@@ -40,7 +40,10 @@ impl RunLockFile {
     }
 
     pub fn release(&mut self) {
-        self.held = None;
+        // Closing would not be enough while a child process that is just starting shares the file.
+        if let Some(file) = self.held.take() {
+            let _ = file.unlock();
+        }
     }
 
     pub fn is_held(&self) -> Result<bool> {
@@ -58,5 +61,29 @@ impl RunLockFile {
 
     fn unusable(&self, cause: io::Error) -> Error {
         Error::unusable(self.path.display(), cause)
+    }
+}
+
+impl Drop for RunLockFile {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_is_released_even_if_its_file_is_still_open_elsewhere() {
+        let database = tempfile::TempDir::new().unwrap();
+        File::create(database.path().join("db")).unwrap();
+        let open = || RunLockFile::beside(&database.path().join("db")).unwrap();
+        let mut lock = open();
+        lock.acquire().unwrap();
+        let _inherited = lock.held.as_ref().unwrap().try_clone().unwrap();
+        assert!(open().is_held().unwrap());
+        drop(lock);
+        assert!(!open().is_held().unwrap());
     }
 }
