@@ -222,7 +222,8 @@ fn a_dead_data_node_is_tried_only_once(cluster: &Cluster) {
     let lake = Lake::new(Backend::Sqlite);
     lake.configure(&format!("[[flink]]\noutput = '{root}/out'\nstate = '{root}/state'"));
     let planned = lake.run(&["--json", "plan"]).exits(1);
-    assert_eq!(planned.stdout.matches("_metadata is not understood").count(), files.len());
+    let passes = planned.json()["passes"].to_string();
+    assert_eq!(passes.matches("_metadata is not understood").count(), files.len());
     let attempts = attempts.try_iter().count();
     println!("the dead DataNode was tried {attempts} times");
     assert!(attempts <= 1);
