@@ -1,7 +1,7 @@
 //! The file work of the real binary beside its peers, with a warm cache. Results are checked.
 //!
 //! `cargo bench --bench files [-- plan|temporary|pipelines|move|state]`. `SCALE` multiplies the sizes, and the files go
-//! below `TMPDIR`. It needs `find`, `grep` and `fd`.
+//! below `TMPDIR`. It needs `find` and `grep`, and fetches `fd`.
 
 mod lake;
 #[allow(dead_code)]
@@ -13,6 +13,7 @@ mod timing;
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
+use std::process::Command;
 
 use lake::{Lake, TEMPORARY, count, find, uuid};
 use metadata::{COMPRESSED_HEADER, Piece, Stream, reference};
@@ -42,7 +43,9 @@ fn main() {
 fn plan(folders: usize) {
     let lake = Lake::new();
     lake.fill(folders, 198, 2);
-    let fd = "$(command -v fd fdfind | head -n 1)";
+    let tool = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/tool");
+    let fd = Command::new(tool).arg("fd").output().unwrap().stdout;
+    let fd = str::from_utf8(&fd).unwrap().trim();
     let peers = [
         ("find", find("out", "-mmin +1440")),
         ("fd", format!("exec {fd} -u -t f -g '{TEMPORARY}' --changed-before 1d out")),
