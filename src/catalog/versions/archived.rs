@@ -35,6 +35,10 @@ impl ArchivedVersions {
         new.chain(old.map(|part| entry(part, false))).collect()
     }
 
+    fn range(&self) -> DatasetVersions<'_> {
+        DatasetVersions { id: &self.id, versions: self.versions }
+    }
+
     fn with_versions(&self, versions: VersionRange) -> Self {
         Self { versions, ..self.clone() }
     }
@@ -51,8 +55,7 @@ pub(super) fn insert(db: &mut Db, batch: BatchId, entries: &[ArchivedVersions]) 
 /// undo must then not lift the bar, because it cannot make those versions whole.
 pub(super) fn keep_bars(db: &mut Db, lost: &[ArchivedVersions]) -> Result<()> {
     let barred_by_others = lost.iter().filter(|entry| !entry.set_bar && !entry.is_superseded);
-    let ranges =
-        barred_by_others.map(|e| DatasetVersions { id: &e.id, versions: e.versions }.params());
+    let ranges = barred_by_others.map(|e| e.range().params());
     let sql = "UPDATE lakesweep_archived_versions SET set_bar = 0 \
                WHERE dataset_id = $1 AND last_version >= $2 AND first_version <= $3 AND set_bar = 1";
     db.execute_many(sql, &ranges.collect::<Vec<_>>()).map(drop)
@@ -137,8 +140,7 @@ impl RestoreHooks for VersionRestoreHooks {
         lift_bars(db, restored.iter().filter(|entry| entry.set_bar).collect())?;
 
         // A sweep that deleted only a part of a version left its record, with no fingerprint.
-        let ranges =
-            restored.iter().map(|e| DatasetVersions { id: &e.id, versions: e.versions }.params());
+        let ranges = restored.iter().map(|e| e.range().params());
         let sql = "DELETE FROM lakesweep_unused WHERE dataset_id = $1 \
                    AND first_version BETWEEN $2 AND $3 AND checksum IS NULL";
         db.execute_many(sql, &ranges.collect::<Vec<_>>())?;
@@ -195,8 +197,7 @@ fn split_by_held(
 /// Lifts the bars that the restored entries had set. Where another batch still has rows of a
 /// version, the bar stays and passes to that batch, whose undo will lift it.
 fn lift_bars(db: &mut Db, restored: Vec<&ArchivedVersions>) -> Result<()> {
-    let ranges: Vec<_> =
-        restored.iter().map(|e| DatasetVersions { id: &e.id, versions: e.versions }).collect();
+    let ranges: Vec<_> = restored.iter().map(|e| e.range()).collect();
     let sql = "SELECT batch, first_version, last_version FROM lakesweep_archived_versions AS t \
                WHERE t.dataset_id = {id} AND t.last_version >= {first} \
                AND t.first_version <= {last} AND t.superseded = 0";

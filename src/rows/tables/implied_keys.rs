@@ -48,13 +48,13 @@ pub(super) fn pointer_names(table: &UserTable) -> impl Iterator<Item = (String, 
 /// Fails if `child(column)`, which would be matched with `root`, is named after one of `others`.
 pub(super) fn refuse_misleading_name<'a>(
     (child, column): (&str, &str),
-    root: &UserTable,
+    root: &'a UserTable,
     mut others: impl Iterator<Item = &'a UserTable>,
 ) -> Result<()> {
     let key_of = |table| {
         pointer_names(table).find(|(name, _)| name.eq_ignore_ascii_case(column)).map(|(_, key)| key)
     };
-    let fits_root = pointer_names(root).any(|(name, _)| name.eq_ignore_ascii_case(column));
+    let fits_root = key_of(root).is_some();
     match others.find_map(|table| Some((&table.name, key_of(table)?))).filter(|_| !fits_root) {
         None => Ok(()),
         Some((other, key)) => Err(Error::Mismatch(format!(
