@@ -17,6 +17,7 @@ on_both!(
     a_commit_that_races_expiry_at_any_step_has_one_winner,
     a_recovery_killed_at_any_step_is_finished_by_the_next_sweep,
     a_recovery_paused_at_any_step_cannot_harm_the_successor,
+    a_recovery_that_is_taken_over_at_any_step_still_succeeds,
 );
 
 fn closed(world: &mut World) -> std::path::PathBuf {
@@ -142,6 +143,25 @@ fn a_recovery_paused_at_any_step_cannot_harm_the_successor(backend: Backend) {
         assert_eq!(read(&copy), "safe+more");
         world.commit("next", &copy).unwrap();
         expect_published(&mut world, "safe+more");
+    }
+}
+
+fn a_recovery_that_is_taken_over_at_any_step_still_succeeds(backend: Backend) {
+    let mut world = World::new(backend);
+    for n in 0.. {
+        world.checkpointed("w", "a");
+        let target = world.target("a");
+        let Some(first) = run_to(&world, "recover", &target, n, true) else {
+            return assert!(n >= 8);
+        };
+        let second = run_to(&world, "recover", &target, 0, true).unwrap();
+        for mut process in [first, second] {
+            process.by_ref().for_each(drop);
+            assert_eq!(process.code, Some(0), "taken over at step {n}");
+        }
+        let copy = world.resume("next", "a").unwrap().file;
+        world.commit("next", &copy).unwrap();
+        expect_published(&mut world, "safe");
     }
 }
 

@@ -13,6 +13,10 @@ use crate::lease::rules::{self, Fate, Salvage, monitor_takes_over_at};
 use crate::lease::status::Recovery;
 use crate::storage::if_present;
 
+/// A sweep may take over a recovery that a caller is waiting for. The second attempt takes it back,
+/// and a sweep does not try again.
+const RECOVERY_ATTEMPTS: usize = 2;
+
 impl Manager<'_> {
     /// Gives up a file, including its checkpoint, and moves it to the quarantine. It is safe to repeat.
     /// A writer that has lost its file can also call this, to clear away what it has written since.
@@ -109,7 +113,7 @@ impl Manager<'_> {
         }
     }
 
-    /// Recovers one target. Returns `None` if another process finished the recovery first.
+    /// Recovers one target. Returns `None` if another process finished the recovery or took it over.
     pub(super) fn recover_now(&mut self, target: &str) -> Result<Option<Recovery>> {
         let recoverer = Recoverer::immediate(self.catalog, self.config)?;
         let mut recovery = None;
@@ -126,8 +130,10 @@ impl Manager<'_> {
     /// result is worked out from what that process left in the catalog.
     fn finish_recovery(&mut self, taken: &FileRecord) -> Result<Recovery> {
         let target = &taken.target;
-        if let Some(recovery) = self.recover_now(target)? {
-            return Ok(recovery);
+        for _ in 0..RECOVERY_ATTEMPTS {
+            if let Some(recovery) = self.recover_now(target)? {
+                return Ok(recovery);
+            }
         }
         let (commit, current) = self.catalog.read_leases(|leases| -> Result<_> {
             Ok((leases.find_commit(&taken.generation)?, leases.file(target)?))
