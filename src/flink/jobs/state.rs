@@ -63,7 +63,9 @@ impl StateFolders {
 
     /// Every snapshot that was read. Any of them protects what it names, whichever target lists it.
     pub fn snapshots(&self) -> impl Iterator<Item = &Arc<Snapshot>> {
-        self.folders.values().flat_map(|folder| folder.snapshots.iter().chain(&folder.quarantined))
+        self.folders.values().flat_map(|folder| {
+            folder.snapshots.iter().chain(&folder.quarantined).chain(&folder.beside_links)
+        })
     }
 
     /// The state files of every snapshot that was read.

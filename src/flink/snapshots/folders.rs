@@ -1,5 +1,6 @@
 //! Lists state folders without reading any snapshot.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use crate::flink::format::uuid::is_job_id;
 use crate::report::PassKind;
 use crate::storage::{
     Address, Batch, EntryKind, Links, QUARANTINE_FOLDER, Root, Stop, if_present, is_skipped_folder,
+    resolve,
 };
 use crate::time::Timestamp;
 
@@ -123,6 +125,26 @@ pub(super) fn quarantines_above(folder: &Address) -> Result<Vec<Root>, StateErro
         }
     }
     Ok(found)
+}
+
+/// The job folders outside `folder` to whose checkpoints it has links. `snapshots` are the paths of
+/// its snapshots, from `folder` down.
+pub(super) fn job_folders_behind_links<'a>(
+    folder: &Address,
+    snapshots: impl Iterator<Item = &'a PathBuf>,
+) -> Vec<Address> {
+    let Address::Local(folder) = folder.resolved() else { return Vec::new() };
+    let job_folder = |snapshot: &PathBuf| {
+        let snapshot = folder.join(snapshot);
+        let metadata = resolve(&snapshot.join(METADATA));
+        let checkpoint = metadata.parent()?;
+        let job = checkpoint.file_name().and_then(checkpoint_id).and(checkpoint.parent())?;
+        // A link to the whole of a job's folder hides nothing.
+        let is_read = job.starts_with(&folder) || job == resolve(snapshot.parent()?);
+        (!is_read).then(|| job.to_path_buf())
+    };
+    let jobs: BTreeSet<_> = snapshots.filter_map(job_folder).collect();
+    jobs.into_iter().map(Address::Local).collect()
 }
 
 fn is_shared(name: &OsStr) -> bool {

@@ -10,7 +10,10 @@ use rayon::prelude::*;
 
 use super::contents::{Contents, Snapshot};
 use super::error::{METADATA, StateError};
-use super::folders::{FolderEntries, checkpoint_batches, open_state_folder, quarantines_above};
+use super::folders::{
+    FolderEntries, checkpoint_batches, job_folders_behind_links, open_state_folder,
+    quarantines_above,
+};
 use super::index::Index;
 use super::read::{SnapshotFolder, SnapshotReader};
 
@@ -35,6 +38,9 @@ pub(crate) struct StateFolder {
     /// The checkpoints that a sweep has put away. They speak for no job, but `undo` can bring them
     /// back, so they still protect the output files that they name.
     pub quarantined: Vec<Arc<Snapshot>>,
+    /// The checkpoints of the jobs that this folder has only a link into. They speak for no job
+    /// either, and protect what they name.
+    pub beside_links: Vec<Arc<Snapshot>>,
     /// What could not be read. If there is anything here, `snapshots` may be incomplete.
     pub errors: Vec<StateError>,
     /// Whether the folder has no entry at all, as a mount point without its volume has none.
@@ -44,6 +50,18 @@ pub(crate) struct StateFolder {
 /// Reads every snapshot in these folders once, looking for the uuids of `index`. The results are in
 /// the order of `folders`.
 pub(crate) fn read_all(folders: &[&Address], index: &Index, stop: Stop<'_>) -> Vec<StateFolder> {
+    let mut all = scan_folders(folders, index, stop);
+    for (folder, found) in folders.iter().zip(&mut all) {
+        let jobs = job_folders_behind_links(folder, found.by_path.keys());
+        for job in scan_folders(&Vec::from_iter(&jobs), index, stop) {
+            found.beside_links.extend(job.snapshots.into_iter().chain(job.quarantined));
+            found.errors.extend(job.errors);
+        }
+    }
+    all
+}
+
+fn scan_folders(folders: &[&Address], index: &Index, stop: Stop<'_>) -> Vec<StateFolder> {
     let open_with_quarantines =
         |folder: &&Address| Ok((open_state_folder(folder)?, quarantines_above(folder)?));
     let opened: Vec<Result<_, StateError>> = folders.iter().map(open_with_quarantines).collect();
