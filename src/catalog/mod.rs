@@ -26,6 +26,7 @@ pub(crate) use facts::FactKind;
 pub use fence::{Epoch, Leadership};
 pub(crate) use history::{ConfigUse, MAX_ACTIONS_OF_A_RUN, RunKind, TargetHistory, TargetRecord};
 pub use history::{Due, RunRecord};
+pub(crate) use schema::Subscribers;
 
 use crate::config::{CatalogConfig, Database};
 use crate::report::RunId;
@@ -47,10 +48,14 @@ pub struct Catalog {
 impl Catalog {
     /// Creates or upgrades a catalog, and opens it. Several processes may do so at once.
     pub fn init(config: &CatalogConfig) -> Result<Self> {
+        Self::init_with(config, Subscribers::MayLackTables)
+    }
+
+    pub(crate) fn init_with(config: &CatalogConfig, subscribers: Subscribers) -> Result<Self> {
         // A file that should hold the user's own tables must exist already.
         let access = if config.tables.is_empty() { Access::Create } else { Access::Write };
         let mut catalog = Self::connect(config, access)?;
-        catalog.migrate()?;
+        catalog.migrate(subscribers)?;
         catalog.repair_triggers()?;
         Ok(catalog)
     }
@@ -96,7 +101,7 @@ impl Catalog {
     /// Stands in for a catalog that does not exist yet.
     fn empty_in_memory(config: &CatalogConfig) -> Result<Self> {
         let mut catalog = Self::new(Db::in_memory()?, config, Access::Read);
-        catalog.migrate()?;
+        catalog.migrate(Subscribers::AreReady)?;
         Ok(catalog)
     }
 

@@ -51,16 +51,24 @@ const TRIGGERS: Migration = migration!("0007_triggers", built_in: true);
 const CREATES_BUILT_IN_TABLES: &str = "0003_datasets";
 const BUILT_IN_TABLES: [&str; 4] = ["sources", "datasets", "partition_chunks", "multi_splits"];
 
+/// What is known of those who subscribe to the database through logical replication.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Subscribers {
+    MayLackTables,
+    AreReady,
+}
+
 impl Catalog {
     /// Applies the migrations that the catalog lacks.
-    pub(super) fn migrate(&mut self) -> Result<()> {
+    pub(super) fn migrate(&mut self, subscribers: Subscribers) -> Result<()> {
         // Turning on WAL does not wait for a lock, so another replica's `init` makes it fail at once.
         let backoff =
             ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(6);
-        (|| self.try_migrate()).retry(backoff.with_jitter()).when(Error::is_transient).call()
+        let migrate = || self.try_migrate(subscribers);
+        migrate.retry(backoff.with_jitter()).when(Error::is_transient).call()
     }
 
-    fn try_migrate(&mut self) -> Result<()> {
+    fn try_migrate(&mut self, subscribers: Subscribers) -> Result<()> {
         if self.is_up_to_date()? {
             return Ok(());
         }
@@ -72,6 +80,9 @@ impl Catalog {
         self.write(|db| {
             db.lock_migrations()?;
             db.script("CREATE TABLE IF NOT EXISTS lakesweep_migrations (name TEXT PRIMARY KEY)")?;
+            if subscribers == Subscribers::MayLackTables {
+                refuse_publications(db)?;
+            }
             // Another process may have applied some while this one waited for the lock.
             pending(db, &config)?.into_iter().try_for_each(|migration| apply(db, migration))
         })
@@ -111,6 +122,16 @@ fn apply(db: &mut Db, migration: &Migration) -> Result<()> {
     }
     db.dialect_script(migration.sql)?;
     db.execute("INSERT INTO lakesweep_migrations VALUES ($1)", &params![migration.name]).map(drop)
+}
+
+/// A subscriber stops at the first change to a table that it lacks, and the server then keeps its log.
+fn refuse_publications(db: &mut Db) -> Result<()> {
+    let Some(name) = db.publications_in_use()?.into_iter().next() else { return Ok(()) };
+    Err(Error::Mismatch(format!(
+        "the publication {name:?} would include lakesweep's new tables, and a subscriber that lacks \
+         them would stop; publish your tables by name or, once every subscriber is ready, run \
+         `lakesweep init --force`"
+    )))
 }
 
 fn refuse_taken_names(db: &mut Db) -> Result<()> {

@@ -25,7 +25,11 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Create or upgrade lakesweep's own tables in the database
-    Init,
+    Init {
+        /// Create the tables even though PostgreSQL publishes them to subscribers
+        #[arg(long)]
+        force: bool,
+    },
     /// Show what a sweep would remove and keep, and why; nothing is changed
     Plan {
         #[command(flatten)]

@@ -14,6 +14,7 @@ use super::args::{Cli, SweepArgs, TargetFlags};
 use super::which_run::WhichRun;
 use super::{Failure, Global, exit_code, render, terminal, undo};
 use crate::catalog::Catalog;
+use crate::catalog::Subscribers;
 use crate::report::{Check, Report, Status, TargetSummary};
 use crate::storage::Address;
 use crate::sweep::{self, Control, Options};
@@ -34,9 +35,10 @@ impl<'a> SummarisedReport<'a> {
     }
 }
 
-pub(super) fn init(global: &Global) -> Exit {
+pub(super) fn init(global: &Global, force: bool) -> Exit {
     let config = global.config()?;
-    Catalog::init(&config.catalog)?;
+    let subscribers = if force { Subscribers::AreReady } else { Subscribers::MayLackTables };
+    Catalog::init_with(&config.catalog, subscribers)?;
     let catalog = config.catalog.database.to_string();
     global
         .print(&json!({ "catalog": catalog }), || format!("The catalog {catalog} is ready.\n"))?;

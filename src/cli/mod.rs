@@ -35,7 +35,7 @@ pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     terminal::start_logging(matches!(command, Command::Serve(_)), global.verbose);
     let result = match command {
-        Command::Init => commands::init(&global),
+        Command::Init { force } => commands::init(&global, force),
         Command::Plan { args, list: false } => commands::plan(&global, &args),
         Command::Plan { args, list: true } => list::run(&global, &args),
         Command::Discover(args) => discover::run(&global, args),

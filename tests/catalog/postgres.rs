@@ -252,3 +252,26 @@ fn sweeps_and_undoes_in_a_database_that_publishes_all_tables() {
     );
     assert_eq!(without_identity, [""; 0]);
 }
+
+#[test]
+fn init_creates_no_table_that_could_stop_a_subscriber_unless_it_is_forced() {
+    let server = Postgres::start(&["wal_level=logical", "fsync=off"]);
+    let publishing = |tables: &str, slot: &str| {
+        let lake = Lake::on(&server.create_database());
+        lake.sql().run(&format!("CREATE TABLE own (id int); CREATE PUBLICATION feed FOR {tables}"));
+        if !slot.is_empty() {
+            lake.sql()
+                .run(&format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
+        }
+        lake
+    };
+    publishing("TABLE own", "by_name").run(&["init"]).exits(0);
+    publishing("ALL TABLES", "").run(&["init"]).exits(0);
+
+    let lake = publishing("ALL TABLES", "everything");
+    lake.run(&["init"]).exits(1).says("the publication \"feed\"");
+    assert_eq!(lake.sql().rows("SELECT tablename::text FROM pg_publication_tables"), ["own"]);
+    lake.run(&["init", "--force"]).exits(0);
+    lake.run(&["init"]).exits(0);
+    lake.run(&["sweep"]).exits(0);
+}

@@ -107,6 +107,11 @@ pub(super) trait Backend: Send {
         Ok(())
     }
 
+    /// The publications that include lakesweep's tables, if the database has any subscriber.
+    fn publications_in_use(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Chooses the storage settings of a database that holds nothing yet.
     fn configure_if_empty(&mut self) -> Result<()> {
         Ok(())

@@ -257,6 +257,10 @@ impl Db {
         self.backend.lock_migrations()
     }
 
+    pub(super) fn publications_in_use(&mut self) -> Result<Vec<String>> {
+        self.backend.publications_in_use()
+    }
+
     pub(super) fn configure_if_empty(&mut self) -> Result<()> {
         self.backend.configure_if_empty()
     }

@@ -20,6 +20,8 @@ mod tls;
 mod types;
 mod wire;
 
+use std::ops::ControlFlow;
+
 use run_lock::RunLock;
 use session::Session;
 
@@ -122,6 +124,20 @@ impl Backend for Postgres {
 
     fn lock_migrations(&mut self) -> Result<()> {
         self.script("SELECT pg_advisory_xact_lock(hashtext('lakesweep init'))")
+    }
+
+    fn publications_in_use(&mut self) -> Result<Vec<String>> {
+        let sql = "SELECT pubname::text FROM pg_publication_tables \
+                   WHERE schemaname = current_schema() AND tablename = 'lakesweep_migrations' \
+                   AND EXISTS (SELECT FROM pg_replication_slots \
+                               WHERE database = current_database() AND plugin = 'pgoutput') \
+                   ORDER BY 1";
+        let mut names = Vec::new();
+        self.query(sql, &[&[]], &mut |_, row| {
+            names.push(row.get(0)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(names)
     }
 }
 
