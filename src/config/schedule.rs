@@ -6,8 +6,7 @@ mod time_zone;
 use std::fmt;
 use std::time::Duration;
 
-use chrono::DateTime;
-use chrono_tz::Tz;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use self::crontab::Crontab;
@@ -23,7 +22,7 @@ pub struct Schedule(Recurrence);
 #[derive(Clone, Debug)]
 enum Recurrence {
     Every(Duration),
-    Cron(Box<Crontab>, Tz),
+    Cron(Box<Crontab>, TimeZone),
 }
 
 /// The section as it is written, before its keys are checked against each other.
@@ -34,7 +33,7 @@ struct ScheduleSection {
     every: Option<Duration>,
     cron: Option<Crontab>,
     #[serde(deserialize_with = "time_zone::deserialize")]
-    timezone: Option<Tz>,
+    timezone: Option<TimeZone>,
 }
 
 impl Default for Schedule {
@@ -54,7 +53,7 @@ impl TryFrom<ScheduleSection> for Schedule {
             (Some(every), ..) => Ok(Self(Recurrence::Every(every))),
             // The default is UTC and not the host's zone, which could differ between replicas.
             (_, Some(cron), zone) => {
-                Ok(Self(Recurrence::Cron(cron.into(), zone.unwrap_or(Tz::UTC))))
+                Ok(Self(Recurrence::Cron(cron.into(), zone.unwrap_or(TimeZone::UTC))))
             }
             (None, None, None) => Ok(Self::default()),
         }
@@ -68,18 +67,18 @@ impl Schedule {
             Recurrence::Every(interval) => last.plus(*interval),
             Recurrence::Cron(crontab, zone) => {
                 let never = last.plus(Duration::MAX);
-                let last = DateTime::from_timestamp_millis(last.millis());
-                let next = last.and_then(|last| crontab.next_after(last, *zone));
-                next.map_or(never, |next| Timestamp::from_millis(next.timestamp_millis()))
+                let last = jiff::Timestamp::from_millisecond(last.millis()).ok();
+                let next = last.and_then(|last| crontab.next_after(last, zone));
+                next.map_or(never, |next| Timestamp::from_millis(next.as_millisecond()))
             }
         }
     }
 
-    /// The time zone in which the schedule's times are shown.
-    pub(crate) fn time_zone(&self) -> Tz {
-        match self.0 {
-            Recurrence::Every(_) => Tz::UTC,
-            Recurrence::Cron(_, zone) => zone,
+    /// The name of the time zone in which the schedule's times are shown.
+    pub(crate) fn time_zone(&self) -> &str {
+        match &self.0 {
+            Recurrence::Every(_) => "UTC",
+            Recurrence::Cron(_, zone) => zone.iana_name().unwrap_or("UTC"),
         }
     }
 
@@ -96,19 +95,20 @@ impl Schedule {
     }
 }
 
-/// Formats a time for people, as in `Sat 2026-10-24 03:00:00 CEST`.
-pub(crate) fn format_local(time: Timestamp, zone: Tz) -> String {
-    match DateTime::from_timestamp_millis(time.millis()) {
-        Some(time) => time.with_timezone(&zone).format("%a %Y-%m-%d %H:%M:%S %Z").to_string(),
-        None => "never".into(),
-    }
+/// Formats a time for people in the zone of this name, as in `Sat 2026-10-24 03:00:00 CEST`.
+pub(crate) fn format_local(time: Timestamp, zone: &str) -> String {
+    let Ok(time) = jiff::Timestamp::from_millisecond(time.millis()) else { return "never".into() };
+    let zone = time_zone::named(zone).unwrap_or(TimeZone::UTC);
+    time.to_zoned_datetime(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
 }
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Recurrence::Every(interval) => write!(f, "every {}", brief(*interval)),
-            Recurrence::Cron(crontab, zone) => write!(f, "cron \"{}\" in {zone}", crontab.line()),
+            Recurrence::Cron(crontab, _) => {
+                write!(f, "cron \"{}\" in {}", crontab.line(), self.time_zone())
+            }
         }
     }
 }
@@ -122,7 +122,7 @@ mod tests {
     }
 
     fn run_times(schedule: &Schedule, after: &str, count: usize) -> Vec<String> {
-        let after = DateTime::parse_from_rfc3339(after).unwrap().timestamp_millis();
+        let after = chrono::DateTime::parse_from_rfc3339(after).unwrap().timestamp_millis();
         let next = |&last: &Timestamp| Some(schedule.next_after(last));
         let times = std::iter::successors(Some(Timestamp::from_millis(after)), next);
         times

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use super::schedule::{ScheduleState, ScheduledTarget};
@@ -135,7 +134,7 @@ impl CatalogOverview {
         let target_status = |target| TargetStatus::new(target, &summaries, &trends);
         let schedule = ScheduleStatus {
             description: config.schedule.to_string(),
-            timezone: config.schedule.time_zone().name().into(),
+            timezone: config.schedule.time_zone().into(),
             next_run: state.next_run(),
             targets: state.targets.into_iter().map(target_status).collect(),
         };
@@ -194,7 +193,7 @@ impl CatalogOverview {
 impl ScheduleStatus {
     /// Formats a time in the schedule's time zone.
     pub fn local(&self, time: Timestamp) -> String {
-        format_local(time, self.timezone.parse().unwrap_or(Tz::UTC))
+        format_local(time, &self.timezone)
     }
 }
 

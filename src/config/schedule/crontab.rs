@@ -1,12 +1,12 @@
 //! The five time fields of a crontab line, with the meaning that cron(8) gives them.
 
-use chrono::{DateTime, MappedLocalTime, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
-use chrono_tz::{GapInfo, Tz};
 use croner::parser::CronParser;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp, civil};
 use serde::Deserialize;
 
 /// No time zone sets its clocks back by more than this.
-const MAX_CLOCK_CHANGE: TimeDelta = TimeDelta::hours(3);
+const MAX_CLOCK_CHANGE: SignedDuration = SignedDuration::from_hours(3);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
@@ -56,7 +56,7 @@ impl TryFrom<String> for Crontab {
             Err(source) => return Err(CrontabError::Malformed { line, source }),
         };
         let crontab = Self { line, pattern, is_fixed_time: !any_minute && !any_hour };
-        match crontab.next_after(DateTime::UNIX_EPOCH, Tz::UTC) {
+        match crontab.next_after(Timestamp::UNIX_EPOCH, &TimeZone::UTC) {
             Some(_) => Ok(crontab),
             None => Err(CrontabError::ImpossibleDate(crontab.line)),
         }
@@ -72,19 +72,16 @@ impl Crontab {
     ///
     /// croner is given local times without a zone, and we convert its answers. Given a zone, it
     /// returns a time in the past during a repeated hour, and misses runs on a day with a skipped hour.
-    pub fn next_after(&self, last: DateTime<Utc>, zone: Tz) -> Option<DateTime<Utc>> {
-        let offset_at = |time: DateTime<Utc>| {
-            zone.offset_from_utc_datetime(&time.naive_utc()).fix().local_minus_utc()
-        };
+    pub fn next_after(&self, last: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         // If the clocks are about to go back, local times before `last` will occur again. Starting
         // from the smaller offset includes those in the search.
-        let offset = offset_at(last).min(offset_at(last.checked_add_signed(MAX_CLOCK_CHANGE)?));
-        let mut local = DateTime::from_timestamp(last.timestamp() + i64::from(offset), 0)?;
+        let soon = last.checked_add(MAX_CLOCK_CHANGE).ok()?;
+        let mut local = zone.to_offset(last).min(zone.to_offset(soon)).to_datetime(last);
         // The earliest match that is still to come only because its local time is repeated.
         let mut repeated = None;
         loop {
-            local = self.pattern.find_next_occurrence(&local, false).ok()?;
-            let [first, second] = self.run_times_for(local.naive_utc(), zone);
+            local = self.next_match(local)?;
+            let [first, second] = self.run_times_for(local, zone);
             if let Some(first) = first.filter(|&first| first > last) {
                 return Some(repeated.map_or(first, |repeated| first.min(repeated)));
             }
@@ -92,18 +89,26 @@ impl Crontab {
         }
     }
 
-    /// The times in UTC at which to run for one matching local time. There are none, one or two.
-    fn run_times_for(&self, local: NaiveDateTime, zone: Tz) -> [Option<DateTime<Utc>>; 2] {
-        let times = match (zone.from_local_datetime(&local), self.is_fixed_time) {
-            (MappedLocalTime::Single(time), _) => [Some(time), None],
-            (MappedLocalTime::Ambiguous(first, _), true) => [Some(first), None],
-            (MappedLocalTime::Ambiguous(first, second), false) => [Some(first), Some(second)],
+    fn next_match(&self, after: civil::DateTime) -> Option<civil::DateTime> {
+        let seconds = Offset::UTC.to_timestamp(after).ok()?.as_second();
+        let after = chrono::DateTime::from_timestamp(seconds, 0)?;
+        let next = self.pattern.find_next_occurrence(&after, false).ok()?;
+        Some(Offset::UTC.to_datetime(Timestamp::from_second(next.timestamp()).ok()?))
+    }
+
+    /// The times at which to run for one matching local time. There are none, one or two.
+    fn run_times_for(&self, local: civil::DateTime, zone: &TimeZone) -> [Option<Timestamp>; 2] {
+        let at = |offset: Offset| offset.to_timestamp(local).ok();
+        match (zone.to_ambiguous_timestamp(local).offset(), self.is_fixed_time) {
+            (AmbiguousOffset::Unambiguous { offset }, _) => [at(offset), None],
+            (AmbiguousOffset::Fold { before, .. }, true) => [at(before), None],
+            (AmbiguousOffset::Fold { before, after }, false) => [at(before), at(after)],
             // Daylight saving skips this time, so the run starts when the gap ends.
-            (MappedLocalTime::None, true) => {
-                [GapInfo::new(&local, &zone).and_then(|gap| gap.end), None]
+            (AmbiguousOffset::Gap { after, .. }, true) => {
+                let change = at(after).and_then(|before_gap| zone.following(before_gap).next());
+                [change.map(|change| change.timestamp()), None]
             }
-            (MappedLocalTime::None, false) => [None, None],
-        };
-        times.map(|time| time.map(|time| time.to_utc()))
+            (AmbiguousOffset::Gap { .. }, false) => [None, None],
+        }
     }
 }

@@ -1,17 +1,24 @@
 //! Reads the name of a time zone, and advises on text that is not one.
 
-use chrono_tz::{TZ_VARIANTS, Tz};
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 use serde::{Deserialize, Deserializer, de};
 
 /// Shorter names are not corrected, since they are abbreviations: `PST` is one letter from `EST`, but
 /// the zones are three hours apart.
 const MIN_LETTERS_TO_CORRECT: usize = 5;
 
-pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Tz>, D::Error> {
+/// The zone of this name, in any letter case. The rules are built in, so that all replicas agree.
+pub(super) fn named(name: &str) -> Option<TimeZone> {
+    TimeZoneDatabase::bundled().get(name).ok().filter(|zone| !zone.is_unknown())
+}
+
+pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<TimeZone>, D::Error> {
     let text = String::deserialize(input)?;
     let name = text.trim().replace(' ', "_").to_lowercase();
-    match TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(&name)) {
-        Some(zone) => Ok(Some(*zone)),
+    match named(&name) {
+        Some(zone) => Ok(Some(zone)),
         None => {
             let advice = advice(&name);
             Err(de::Error::custom(format!("{text:?} is not the name of a time zone; {advice}")))
@@ -35,27 +42,29 @@ fn advice(name: &str) -> String {
 }
 
 /// The zone for an offset of whole hours, such as `+02:00`, `-0500` or `utc+2`.
-fn fixed_offset_zone(name: &str) -> Option<Tz> {
+fn fixed_offset_zone(name: &str) -> Option<String> {
     let offset = name.trim_start_matches("utc").trim_start_matches("gmt").replace(['_', ':'], "");
     let (sign, digits) =
         offset.split_at_checked(1).filter(|(sign, _)| ["+", "-"].contains(sign))?;
     let hours = if digits.len() > 2 { digits.strip_suffix("00")? } else { digits };
     let hours_east: i8 = format!("{sign}{hours}").parse().ok()?;
-    format!("Etc/GMT{:+}", hours_east.checked_neg()?).parse().ok()
+    Some(format!("Etc/GMT{:+}", hours_east.checked_neg()?)).filter(|zone| named(zone).is_some())
 }
 
 /// The zone whose full name, or whose city, differs from `name` by at most one typing mistake.
-fn misspelt_zone(name: &str) -> Option<Tz> {
+fn misspelt_zone(name: &str) -> Option<String> {
     // Correcting a digit would change the offset.
     if name.len() < MIN_LETTERS_TO_CORRECT || name.contains(|c: char| c.is_ascii_digit()) {
         return None;
     }
-    let distance = |zone: &Tz| {
-        let full_name = zone.name().to_lowercase();
+    let distance = |zone: &String| {
+        let full_name = zone.to_lowercase();
         let city = full_name.rsplit('/').next().unwrap_or_default();
         strsim::osa_distance(name, &full_name).min(strsim::osa_distance(name, city))
     };
-    TZ_VARIANTS.into_iter().min_by_key(distance).filter(|nearest| distance(nearest) <= 1)
+    let database = TimeZoneDatabase::bundled();
+    let zones = database.available().map(|zone| zone.to_string());
+    zones.min_by_key(distance).filter(|nearest| distance(nearest) <= 1)
 }
 
 #[cfg(test)]
