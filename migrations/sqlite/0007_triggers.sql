@@ -60,13 +60,14 @@ BEGIN
     );
 
     -- A dataset that turns virtual stops using its current version, just as a dropped one does.
+    -- The casts stand for `octet_length`, which the application's SQLite may be too old to have.
     INSERT INTO lakesweep_retired
     SELECT id, current_version, now_ms, (
-        SELECT total(length(split_key)) + total(length(payload)) FROM partition_chunks
-        WHERE dataset_id = d.id AND version = d.current_version
+        SELECT total(length(CAST(split_key AS BLOB))) + total(length(payload))
+        FROM partition_chunks WHERE dataset_id = d.id AND version = d.current_version
     ), (
-        SELECT total(length(split_key)) + total(length(payload)) FROM multi_splits
-        WHERE dataset_id = d.id AND version = d.current_version
+        SELECT total(length(CAST(split_key AS BLOB))) + total(length(payload))
+        FROM multi_splits WHERE dataset_id = d.id AND version = d.current_version
     )
     FROM lakesweep_datasets AS d, lakesweep_clock
     WHERE id = NEW.id AND listed AND kind <> 'virtual' AND typeof(current_version) = 'integer'

@@ -20,7 +20,7 @@ pub struct CatalogConfig {
     pub database: Database,
     /// PostgreSQL's password. It overrides one from any other place.
     pub password: Option<Secret>,
-    /// The most connections on which PostgreSQL deletes or restores rows at the same time.
+    /// The most connections on which a run works at the same time. On SQLite, only one writes.
     pub connections: usize,
     /// The user's own tables, in the order of the sweep. If there are none, the built-in tables are swept.
     pub tables: Vec<OwnTable>,

@@ -71,11 +71,16 @@ impl<'a> DatasetSurvey<'a> {
             newly_unused: Vec::new(),
             guard_changes: Vec::new(),
         };
-        for (index, some) in stored.chunks(DATASETS_AT_ONCE).enumerate() {
-            run.check_stop()?;
-            let done = (index * DATASETS_AT_ONCE) as u64;
-            run.progress("judging datasets", done, Some(stored.len() as u64));
-            let chunk = run.with_retry(|c| survey_chunk(c, &context, &listed, some, &on_record))?;
+        let may_have_garbage = stored.iter().filter(|StoredDataset { id, lowest }| {
+            lowest.is_some_and(|low| listed.retention_of(id).unretained_from(low).next().is_some())
+        });
+        let connections = may_have_garbage.count().div_ceil(DATASETS_AT_ONCE);
+        let chunks: Vec<_> = stored.chunks(DATASETS_AT_ONCE).collect();
+        let judge = |catalog: &mut Catalog, some: &[StoredDataset]| {
+            survey_chunk(catalog, &context, &listed, some, &on_record)
+        };
+        for chunk in engine::read_in_parallel(run, "judging datasets", &chunks, connections, judge)?
+        {
             for (id, fault) in &chunk.damaged {
                 pass.note(format!("the dataset {:?} keeps everything: {fault}", id.as_str()));
             }

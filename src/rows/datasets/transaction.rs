@@ -65,6 +65,34 @@ pub(super) enum GroupRest {
     Left(NotDeleted),
 }
 
+/// A way to tell that a group has not been written to since the survey.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WriteCheck {
+    /// Its rows still have the fingerprint that a sweep recorded.
+    Fingerprint,
+    /// None of its versions has been written since it was replaced.
+    Rewrites,
+    /// It is still on record as unused, so no undo has brought a part of it back.
+    Record,
+}
+
+impl WriteCheck {
+    /// Whether each group passes.
+    fn run(
+        self,
+        tables: &mut VersionRemoval<'_, '_>,
+        groups: &[DatasetVersions<'_>],
+    ) -> catalog::Result<Vec<bool>> {
+        let mut tables = tables.read();
+        match self {
+            _ if groups.is_empty() => Ok(Vec::new()),
+            Self::Fingerprint => tables.are_unchanged(groups),
+            Self::Rewrites => Ok(tables.rewritten(groups)?.iter().map(Vec::is_empty).collect()),
+            Self::Record => groups.iter().map(|&group| tables.is_on_record(group)).collect(),
+        }
+    }
+}
+
 /// The work of one transaction.
 pub(super) struct VersionTransaction<'a> {
     pub context: &'a RetentionContext<'a>,
@@ -115,38 +143,35 @@ impl VersionTransaction<'_> {
         tables: &mut VersionRemoval<'_, '_>,
         evidence: &[VersionEvidence<'_>],
     ) -> catalog::Result<Vec<Option<NotDeleted>>> {
-        let mut objections = Vec::new();
-        let (mut with_fingerprint, mut without_fingerprint) = (Vec::new(), Vec::new());
-        for (pending @ PendingGroup { group, .. }, evidence) in self.groups.iter().zip(evidence) {
-            let verdict = evidence.objection(group.versions, group.unused_since());
-            // Reading all of a very large version would hold the locks for too long.
-            let is_small = group.rows <= self.max_rows.max(MAX_GROUP_ROWS);
-            let may_have_whole_version = pending.cursor.is_none() || !group.versions.is_single();
-            if verdict.is_none() && may_have_whole_version && is_small {
-                match group.unused {
-                    Some(_) => with_fingerprint.push(objections.len()),
-                    None => without_fingerprint.push(objections.len()),
-                }
-            } else if verdict.is_none()
-                && group.unused.is_some()
-                && !tables.read().is_on_record(pending.range())?
-            {
-                objections.push(Some(NotDeleted::RowsChanged));
-                continue;
-            }
-            objections.push(verdict.map(NotDeleted::CameIntoUse));
-        }
-        let ranges = |indexes: &[usize]| -> Vec<_> {
-            indexes.iter().map(|&index| self.groups[index].range()).collect()
+        let verdict = |(pending, evidence): (&PendingGroup<'_>, &VersionEvidence<'_>)| {
+            evidence.objection(pending.group.versions, pending.group.unused_since())
         };
-        let mut are_unchanged = tables.read().are_unchanged(&ranges(&with_fingerprint))?;
-        let rewritten = tables.read().rewritten(&ranges(&without_fingerprint))?;
-        are_unchanged.extend(rewritten.iter().map(Vec::is_empty));
-        let compared = with_fingerprint.into_iter().chain(without_fingerprint);
-        for (index, is_unchanged) in compared.zip(are_unchanged) {
-            objections[index] = (!is_unchanged).then_some(NotDeleted::RowsChanged);
+        let verdicts = self.groups.iter().zip(evidence).map(verdict);
+        let mut objections: Vec<_> = verdicts.map(|v| v.map(NotDeleted::CameIntoUse)).collect();
+        for check in [WriteCheck::Fingerprint, WriteCheck::Rewrites, WriteCheck::Record] {
+            let applies = |&index: &usize| {
+                objections[index].is_none() && self.write_check(&self.groups[index]) == Some(check)
+            };
+            let indexes: Vec<_> = (0..self.groups.len()).filter(applies).collect();
+            let ranges: Vec<_> = indexes.iter().map(|&index| self.groups[index].range()).collect();
+            for (index, is_unchanged) in indexes.into_iter().zip(check.run(tables, &ranges)?) {
+                objections[index] = (!is_unchanged).then_some(NotDeleted::RowsChanged);
+            }
         }
         Ok(objections)
+    }
+
+    fn write_check(&self, pending: &PendingGroup<'_>) -> Option<WriteCheck> {
+        let group = pending.group;
+        // Reading all of a very large version would hold the locks for too long.
+        let is_small = group.rows <= self.max_rows.max(MAX_GROUP_ROWS);
+        let may_have_whole_version = pending.cursor.is_none() || !group.versions.is_single();
+        match (is_small && may_have_whole_version, group.unused) {
+            (true, Some(_)) => Some(WriteCheck::Fingerprint),
+            (true, None) => Some(WriteCheck::Rewrites),
+            (false, Some(_)) => Some(WriteCheck::Record),
+            (false, None) => None,
+        }
     }
 
     fn delete(

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
-use super::workers::on_connections;
+use super::connections::write_in_parallel;
 use crate::catalog::archive::{
     ArchivedBatch, BatchFilter, HeldKeys, OnConflict, RestoreHooks, RestoreSettings, Restored,
 };
@@ -143,7 +143,7 @@ fn restore_concurrently(
     let queue = Mutex::new(batches.iter().filter(|batch| batch.is_independent));
     let done = Mutex::new((report, BTreeSet::new()));
     let next = || lock(&queue).next();
-    on_connections(catalog, batches.len(), |catalog| {
+    write_in_parallel(catalog, batches.len(), |catalog| {
         while let Some(batch) = next().filter(|_| !(control.stop)()) {
             match catalog.restore_batch(batch, OnConflict::Fail, held_keys, settings) {
                 Ok(restored) => {

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
-use std::thread;
 
+use super::connections::write_in_parallel;
 use crate::catalog::archive::{
     ArchiveSettings, Removal, RemovalSettings, TransactionCost, WorkerProgress,
 };
@@ -61,7 +61,7 @@ pub(crate) fn with_workers(
         has_failed: AtomicBool::new(false),
     };
     let first_progress = run.with_retry(|catalog| catalog.begin_progress(id))?;
-    on_connections(run.catalog(), at_most, |catalog| {
+    write_in_parallel(run.catalog(), at_most, |catalog| {
         let progress = first_progress.for_another_worker();
         if let Err(halt) = work(&mut Worker { catalog, progress, shared: &shared }) {
             lock(&shared.failure).get_or_insert(halt);
@@ -69,30 +69,6 @@ pub(crate) fn with_workers(
         }
     });
     shared.failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
-}
-
-/// Runs `work` on `catalog` and, at the same time, on further connections: `at_most` in all, and
-/// no more than the config and the database allow.
-pub(super) fn on_connections(
-    catalog: &mut Catalog,
-    at_most: usize,
-    work: impl Fn(&mut Catalog) + Sync,
-) {
-    let allowed = if catalog.has_concurrent_writers() { catalog.config().connections } else { 1 };
-    let connect = |_| {
-        // A server that takes no more connections only makes the work slower.
-        let connected = catalog.connect_worker();
-        connected.inspect_err(|error| tracing::warn!(%error, "using fewer connections")).ok()
-    };
-    let further: Vec<_> = (1..allowed.min(at_most)).map_while(connect).collect();
-    let (work, span) = (&work, tracing::Span::current());
-    thread::scope(|scope| {
-        for mut connection in further {
-            let span = &span;
-            scope.spawn(move || span.in_scope(|| work(&mut connection)));
-        }
-        work(catalog);
-    });
 }
 
 impl Worker<'_, '_> {
@@ -142,6 +118,11 @@ impl Worker<'_, '_> {
             pass.peak("longest_transaction_ms", duration.as_millis() as u64);
         });
         Ok(committed)
+    }
+
+    /// Whether a transaction keeps waiting only those writers that want its own rows.
+    pub fn locks_only_rows(&self) -> bool {
+        self.catalog.has_concurrent_writers()
     }
 
     /// Uses this worker's connection between transactions, with retries.

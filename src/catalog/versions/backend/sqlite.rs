@@ -105,7 +105,7 @@ impl VersionsBackend for SqliteVersions {
     /// has begun to delete the version.
     fn rewritten_condition(&self, table: &str) -> String {
         format!(
-            "t.{table}_size <> (SELECT total(length(split_key)) + total(length(payload)) \
+            "t.{table}_size <> (SELECT total(octet_length(split_key)) + total(length(payload)) \
              FROM {table} WHERE dataset_id = t.dataset_id AND version = t.version) \
              AND (t.version <= (SELECT last_version FROM lakesweep_swept \
              WHERE dataset_id = t.dataset_id AND first_version <= t.version \
