@@ -11,7 +11,7 @@ use super::{Failure, Global, render};
 use crate::catalog::RunKind;
 use crate::config::http::Listen;
 use crate::report::Plain;
-use crate::service::{self, ProblemSource, ReplicaReply, ServiceStatus};
+use crate::service::{self, ReplicaReply, ServiceStatus};
 
 const RUNS_SHOWN: usize = 5;
 
@@ -63,10 +63,7 @@ fn describe(status: &ServiceStatus, listen: &Listen) -> String {
     for (path, error) in &overview.leases.stuck_files {
         lines.push(("Stuck", format!("{path}: {error}")));
     }
-    // The targets' own problems are shown below their table.
-    let problems =
-        replica.problems.iter().filter(|problem| problem.source != ProblemSource::Target);
-    lines.extend(problems.map(|problem| ("Problem", problem.message.clone())));
+    lines.extend(replica.general_problems().map(|problem| ("Problem", problem.message.clone())));
 
     let is_plan = overview.kind == RunKind::Plan;
     let targets = render::overview_with_schedule(status.target_rows().collect(), is_plan);

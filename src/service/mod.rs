@@ -44,7 +44,7 @@ pub(crate) use error::Error;
 pub(crate) use inspect::{ask_replica, check, status};
 pub(crate) use reload::ConfigLoader;
 use sd_notify::NotifyState;
-pub(crate) use status::{ProblemSource, ReplicaReply, ServiceStatus};
+pub(crate) use status::{ReplicaReply, ServiceStatus};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;

@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
 use super::overview::CatalogOverview;
-use super::status::{ProblemSource, ServiceStatus};
+use super::status::ServiceStatus;
 use crate::catalog::RunKind;
 use crate::report::Plain;
 
@@ -23,9 +23,6 @@ pub(super) fn render(status: &ServiceStatus) -> Markup {
     let ServiceStatus { replica, overview, .. } = status;
     let name = Plain(replica.name.as_deref().unwrap_or_default());
     let role = replica.role_name();
-    // A target's warnings are shown with that target.
-    let problems =
-        replica.problems.iter().filter(|problem| problem.source != ProblemSource::Target);
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -39,7 +36,7 @@ pub(super) fn render(status: &ServiceStatus) -> Markup {
             }
             body {
                 header { h1 { "lakesweep" } span { (name) } span.role.(role.replace(' ', "-")) { (role) } }
-                @for problem in problems {
+                @for problem in replica.general_problems() {
                     p.problem role="alert" { (Plain(&problem.message)) }
                 }
                 @for (path, error) in &overview.leases.stuck_files {

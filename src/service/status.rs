@@ -112,6 +112,11 @@ pub(crate) enum ProblemSource {
 }
 
 impl ReplicaStatus {
+    /// The problems that are not one target's. Those are shown with their target.
+    pub fn general_problems(&self) -> impl Iterator<Item = &ServiceProblem> {
+        self.problems.iter().filter(|problem| problem.source != ProblemSource::Target)
+    }
+
     pub fn role_name(&self) -> &'static str {
         match self.role.unwrap_or(Role::Standby) {
             Role::Leader => "leader",

@@ -24,9 +24,10 @@ impl TriggerWatch {
     /// Fails if further rows have changed, unless their tables are among `derived_tables`.
     pub fn finish(self, db: &mut Db, derived_tables: &[String]) -> Result<()> {
         let mut counted = backend::for_database(db).count_changes(db, self.change)?;
-        counted.retain(|table, count| *count > self.expected.get(table).copied().unwrap_or(0));
-        counted
-            .retain(|table, _| !derived_tables.iter().any(|name| name.eq_ignore_ascii_case(table)));
+        counted.retain(|table, count| {
+            let is_derived = derived_tables.iter().any(|name| name.eq_ignore_ascii_case(table));
+            !is_derived && *count > self.expected.get(table).copied().unwrap_or(0)
+        });
         if counted.is_empty() {
             return Ok(());
         }

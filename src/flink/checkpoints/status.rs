@@ -91,8 +91,8 @@ pub(super) struct FolderJudge<'a> {
     /// and of those with only savepoints, by the start of their job id.
     by_id_prefix: HashMap<&'a str, usize>,
     by_name: HashMap<&'a str, &'a Job>,
-    /// How many job folders of the root have each name.
-    namesakes: HashMap<&'a str, usize>,
+    /// The indexes of the root's job folders, by their names.
+    namesakes: HashMap<&'a str, Vec<usize>>,
 }
 
 impl<'a> FolderJudge<'a> {
@@ -133,8 +133,8 @@ impl<'a> FolderJudge<'a> {
                 judge.in_folder.entry(index).or_default().push(position);
             }
         }
-        for folder in &layout.job_folders {
-            *judge.namesakes.entry(folder_name(&folder.address)).or_default() += 1;
+        for (index, folder) in layout.job_folders.iter().enumerate() {
+            judge.namesakes.entry(folder_name(&folder.address)).or_default().push(index);
         }
         Self { jobs, ..judge }
     }
@@ -171,7 +171,7 @@ impl<'a> FolderJudge<'a> {
         }
 
         let (name, newest) = (folder_name(&folder.address), newest(&jobs));
-        let is_only_one = self.namesakes[name] == 1
+        let is_only_one = self.namesakes[name].len() == 1
             && self.by_folder_name.get(name).map_or(0, Vec::len) <= jobs.len();
         let checkpoints = jobs.iter().flat_map(|(job, _)| job.checkpoints());
         let status = FolderStatus {
@@ -241,14 +241,12 @@ impl<'a> FolderJudge<'a> {
 
     /// Whether the job of this name has a checkpoint in sight, or is known to have ended.
     fn is_accounted_for(&self, name: &str) -> bool {
-        let has_ended = |(index, folder): (usize, &JobFolder)| {
-            folder_name(&folder.address) == name
-                && matches!(self.present_liveness(index).0, Liveness::Ended(_))
-        };
+        let has_ended =
+            |&index: &usize| matches!(self.present_liveness(index).0, Liveness::Ended(_));
         self.by_folder_name.contains_key(name)
             || self.by_name.contains_key(name)
             || self.facts.retired.names(name.as_ref())
-            || self.layout.job_folders.iter().enumerate().any(has_ended)
+            || self.namesakes.get(name).into_iter().flatten().any(has_ended)
     }
 
     fn doubt_about(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::catalog;
-use crate::report::{Pass, RunId, shell_flag};
+use crate::report::{Pass, RunId, first_few, shell_flag};
 use crate::retention::{DatasetId, ListedDatasets, RetentionBasis};
 use crate::run::Run;
 
@@ -28,17 +28,13 @@ pub(super) fn report(
         })
     })?;
     let only = shell_flag("only", &pass.target);
-    for (deleted_by, mut ids) in wanted.into_iter().rev() {
-        let Some(first) = ids.pop_first() else { continue };
-        let others = match ids.len() {
-            0 => String::new(),
-            count => format!(" and {count} more"),
-        };
+    for (deleted_by, ids) in wanted.into_iter().rev() {
+        let names: Vec<_> = ids.iter().map(|id| format!("{:?}", id.as_str())).collect();
         pass.count_wanted_again();
         pass.refuse(format!(
-            "run {deleted_by} deleted versions that are now retained, of the dataset {:?}{others}; \
+            "run {deleted_by} deleted versions that are now retained, of the dataset {}; \
              `lakesweep undo {deleted_by} {only}` brings them back",
-            first.as_str()
+            first_few(&names, 1)
         ));
     }
     Ok(())

@@ -259,9 +259,7 @@ pub(super) fn header<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> 
 }
 
 fn parse_xml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, quick_xml::DeError> {
-    // Checking text is many times faster than mending it.
-    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
-    quick_xml::de::from_str(text.trim_start_matches('\u{feff}'))
+    quick_xml::de::from_reader(bytes)
 }
 
 /// The name of the first element in some XML.
