@@ -10,7 +10,7 @@ use rustix::fs::{FileType, Stat};
 
 use super::path::LeasePath;
 use super::permissions;
-use super::rules::{StepOutcome, SyncedFile};
+use super::rules::{RecoveryStep, StepOutcome, SyncedFile};
 use crate::catalog::leases::{FileRecord, Generation, State};
 use crate::storage::Batch;
 use crate::storage::{self, Folder, Links, LocalFolder, if_present};
@@ -45,6 +45,10 @@ pub(super) fn reject_gone_if_unmounted(
 pub(super) fn regular_file_length(stat: &Stat) -> Option<u64> {
     let is_regular = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile;
     stat.st_size.try_into().ok().filter(|_| is_regular)
+}
+
+fn is_folder(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode) == FileType::Directory
 }
 
 /// One target and its temporary files, which are all in the same folder.
@@ -153,14 +157,32 @@ impl<'a> TargetFiles<'a> {
         }
     }
 
-    /// What [`Self::publish`] would return. It changes nothing.
-    pub fn predict_publish(&self, file: &FileRecord) -> io::Result<StepOutcome> {
-        Ok(match self.stat_temporary(&file.generation)? {
-            _ if self.is_published(file)? => StepOutcome::Published,
-            None => StepOutcome::Gone,
-            Some(stat) if regular_file_length(&stat) != file.length => StepOutcome::Blocked,
-            Some(_) if !file.overwrite && self.stat_target()?.is_some() => StepOutcome::Blocked,
-            Some(_) => StepOutcome::Published,
+    /// How a step of recovery would end if it were taken now. It changes nothing.
+    pub fn expected_outcome(
+        &self,
+        file: &FileRecord,
+        step: RecoveryStep,
+    ) -> io::Result<StepOutcome> {
+        // A folder may have taken the file's name. It was never leased.
+        let stat = self.stat_temporary(&file.generation)?.filter(|stat| !is_folder(stat));
+        let size = stat.as_ref().and_then(regular_file_length);
+        let bytes = size.unwrap_or(0);
+        let is_target_taken = || {
+            Ok::<_, io::Error>(
+                self.stat_target()?.is_some_and(|found| !file.overwrite || is_folder(&found)),
+            )
+        };
+        Ok(match step {
+            RecoveryStep::Publish if self.is_published(file)? => StepOutcome::Published,
+            _ if stat.is_none() => StepOutcome::Gone,
+            RecoveryStep::Publish if size != file.length || is_target_taken()? => {
+                StepOutcome::Blocked
+            }
+            RecoveryStep::Publish => StepOutcome::Published,
+            RecoveryStep::Copy { length } if size < Some(length) => StepOutcome::Damaged { bytes },
+            RecoveryStep::Copy { .. } => StepOutcome::Copied,
+            RecoveryStep::QuarantineOriginal => StepOutcome::OriginalQuarantined,
+            RecoveryStep::Discard => StepOutcome::Discarded { bytes },
         })
     }
 
@@ -206,7 +228,7 @@ impl<'a> TargetFiles<'a> {
     pub fn quarantine(&self, name: &str, batch: Batch) -> io::Result<Option<u64>> {
         let Some(stat) = self.stat(name)? else { return Ok(None) };
         // A folder may have taken the file's name. Its contents were never leased, so it stays.
-        if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
+        if is_folder(&stat) {
             return Ok(None);
         }
         let root = storage::open_local(&self.path.root, Links::Ignore)?;

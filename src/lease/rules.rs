@@ -16,7 +16,7 @@ pub(super) use holder::{
 pub use recovery::Fate;
 pub(super) use recovery::{
     MAX_RETRY_DELAY, RecoveryStep, StepOutcome, after_step, is_being_copied, mark_discarded,
-    monitor_takes_over_at, next_step, take_from_holder,
+    monitor_takes_over_at, next_step, outcome_without_path, take_from_holder,
 };
 pub(crate) use timers::check_interval;
 pub(super) use timers::{ExpiryBasis, LeaseTimers, monitor_is_current};

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::disk::{self, TargetFiles};
 use super::expiry::basis_for;
 use super::path::{LeasePath, generation_of};
-use super::rules::{self, Fate, LeaseKeepReason, LeaseTimers, RecoveryStep, StepOutcome};
+use super::rules::{self, Fate, LeaseKeepReason, LeaseTimers, StepOutcome};
 use crate::catalog::leases::FileRecord;
 use crate::catalog::{Catalog, Result};
 use crate::config::Config;
@@ -106,25 +106,17 @@ fn simulate_recovery(mut file: FileRecord, now: Timestamp, config: &Config) -> (
 
 /// The outcome that the file's next step would have, judging by what is on disk.
 fn predict_step(file: &FileRecord, config: &Config) -> io::Result<StepOutcome> {
-    let path = LeasePath::new(config, file.target.as_ref())?;
-    let Some(files) = if_present(TargetFiles::open(&path))? else {
-        return disk::reject_gone_if_unmounted(StepOutcome::Gone, &path, file);
+    let path = match LeasePath::new(config, file.target.as_ref()) {
+        Ok(path) => path,
+        Err(error) => return Ok(rules::outcome_without_path(file, &error)),
     };
-    let stat = files.stat_temporary(&file.generation)?;
-    let size = stat.as_ref().and_then(disk::regular_file_length);
-    let bytes = size.unwrap_or(0);
-    let outcome = match rules::next_step(file) {
-        Some(RecoveryStep::Publish) => files.predict_publish(file)?,
+    let outcome = match if_present(TargetFiles::open(&path))?.zip(rules::next_step(file)) {
+        Some((files, step)) => files.expected_outcome(file, step)?,
         None => StepOutcome::Gone,
-        Some(_) if stat.is_none() => StepOutcome::Gone,
-        Some(RecoveryStep::Copy { length }) if size < Some(length) => {
-            StepOutcome::Damaged { bytes }
-        }
-        // There is no copy to look at, so the two steps are predicted as one.
-        Some(RecoveryStep::Copy { .. } | RecoveryStep::QuarantineOriginal) => {
-            StepOutcome::OriginalQuarantined
-        }
-        Some(RecoveryStep::Discard) => StepOutcome::Discarded { bytes },
     };
-    disk::reject_gone_if_unmounted(outcome, &path, file)
+    match outcome {
+        // There would be no copy to look at, so this step and the next are predicted as one.
+        StepOutcome::Copied => Ok(StepOutcome::OriginalQuarantined),
+        outcome => disk::reject_gone_if_unmounted(outcome, &path, file),
+    }
 }

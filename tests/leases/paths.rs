@@ -136,3 +136,17 @@ fn a_file_whose_root_left_the_config_can_only_be_forgotten() {
     world.manager().recover(&target, Salvage::Discard).unwrap();
     assert_eq!((world.list(), world.files()), (vec![], vec!["safetorn".into()]));
 }
+
+#[test]
+fn the_plan_equals_the_sweep_for_a_discard_whose_root_left_the_config() {
+    let mut world = World::new(Backend::Sqlite);
+    world.checkpointed("w", "a");
+    world.sql().run(
+        "UPDATE lakesweep_files SET holder = NULL, state = 'discarding', length = NULL, retry_at = 0",
+    );
+    world.reconfigure("");
+    for command in ["plan", "sweep"] {
+        assert_eq!(world.run(&["--json", command]).exits(0).count("already_gone"), 1);
+    }
+    assert_eq!((world.list(), world.files()), (vec![], vec!["safetorn".into()]));
+}

@@ -5,12 +5,10 @@ use std::fs::File;
 use std::io;
 
 use super::claims::RecoveryTask;
-use crate::catalog::leases::State;
 use crate::config::Config;
 use crate::lease::disk::{self, TargetFiles};
-use crate::lease::error::ErrorKind;
 use crate::lease::path::LeasePath;
-use crate::lease::rules::{RecoveryStep, StepOutcome};
+use crate::lease::rules::{self, RecoveryStep, StepOutcome};
 use crate::storage::Batch;
 use crate::storage::if_present;
 
@@ -35,11 +33,7 @@ pub(super) fn take(
     let path = match LeasePath::new(config, task.file.target.as_ref()) {
         Ok(path) => path,
         Err(error) => {
-            // If the root has been removed from the config, we may not touch the file. A discard can
-            // still forget it.
-            let may_forget =
-                task.file.state == State::Discarding && error.kind() == ErrorKind::Forbidden;
-            let outcome = if may_forget { StepOutcome::Gone } else { failed(error) };
+            let outcome = rules::outcome_without_path(&task.file, &error);
             return StepResult { outcome, path: None, unsynced_copy: None };
         }
     };
@@ -69,28 +63,17 @@ fn try_step(
     if let Some(original) = &file.original {
         quarantine(original)?;
     }
-    let outcome = match task.step {
-        RecoveryStep::Publish => files.publish(file)?,
-        RecoveryStep::QuarantineOriginal => match files.stat_temporary(&file.generation)? {
-            Some(_) => StepOutcome::OriginalQuarantined,
-            None => StepOutcome::Gone,
-        },
-        RecoveryStep::Discard => match quarantine(&file.generation)? {
-            Some(bytes) => StepOutcome::Discarded { bytes },
-            None => StepOutcome::Gone,
-        },
-        RecoveryStep::Copy { length } => match files.stat_temporary(&file.generation)? {
-            None => StepOutcome::Gone,
-            Some(stat) if disk::regular_file_length(&stat) < Some(length) => {
-                let quarantined = quarantine(&file.generation)?;
-                quarantined.map_or(StepOutcome::Gone, |bytes| StepOutcome::Damaged { bytes })
-            }
-            Some(_) => {
-                let to = file.copy.as_ref().expect("claiming a copy gives it a generation");
-                let copy = files.copy_prefix(&file.generation, to, length, should_continue)?;
-                return Ok((StepOutcome::Copied, Some(copy)));
-            }
-        },
+    let outcome = match (task.step, files.expected_outcome(file, task.step)?) {
+        (RecoveryStep::Publish, _) => files.publish(file)?,
+        (RecoveryStep::Copy { length }, StepOutcome::Copied) => {
+            let to = file.copy.as_ref().expect("claiming a copy gives it a generation");
+            let copy = files.copy_prefix(&file.generation, to, length, should_continue)?;
+            return Ok((StepOutcome::Copied, Some(copy)));
+        }
+        (_, outcome @ (StepOutcome::Discarded { .. } | StepOutcome::Damaged { .. })) => {
+            quarantine(&file.generation)?.map_or(StepOutcome::Gone, |_| outcome)
+        }
+        (_, outcome) => outcome,
     };
     Ok((disk::reject_gone_if_unmounted(outcome, path, file)?, None))
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
 use crate::catalog::leases::{FileRecord, State};
+use crate::lease::error::{Error, ErrorKind};
 use crate::report::{Outcome, Reason, name_methods};
 use crate::time::Timestamp;
 
@@ -97,6 +98,15 @@ pub(crate) enum StepOutcome {
     Failed {
         message: String,
     },
+}
+
+/// The outcome of any step for a file whose path the config does not allow. If its root has been
+/// removed from the config, the file may not be touched, but a discard can still forget it.
+pub(crate) fn outcome_without_path(file: &FileRecord, error: &Error) -> StepOutcome {
+    match (file.state, error.kind()) {
+        (State::Discarding, ErrorKind::Forbidden) => StepOutcome::Gone,
+        _ => StepOutcome::Failed { message: error.to_string() },
+    }
 }
 
 /// How the recovery of a file ended.
