@@ -7,6 +7,7 @@ mod error;
 mod explain;
 #[cfg(test)]
 mod leader_tests;
+mod names;
 mod targets;
 mod undo;
 
@@ -16,8 +17,10 @@ use std::time::Instant;
 pub use check::check;
 pub use error::Error;
 pub use explain::explain;
-pub use targets::{NoSuchTarget, Selection};
-pub(crate) use targets::{matching_names, scheduled_names};
+pub use names::NoSuchTarget;
+pub(crate) use names::matching_names;
+pub use targets::Selection;
+pub(crate) use targets::scheduled_names;
 pub(crate) use undo::{UndoFailure, UndoRequest, Undone, undo};
 
 use crate::catalog::{self, Catalog, ClockWatch};

@@ -2,16 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::path::Path;
 
-use globset::Glob;
-
+use super::names::{NoSuchTarget, is_path_of, matching_names};
 use crate::catalog::TargetHistory;
 use crate::config::Config;
 use crate::config::flink::{EntryOrigin, Pipeline};
 use crate::report::PassKind;
-use crate::report::first_few;
 use crate::run::Target;
 use crate::{flink, lease, rows};
 
@@ -24,43 +20,6 @@ const KINDS: &[fn(&Config) -> Targets<'_>] = &[
     rows::targets,
     flink::targets,
 ];
-
-/// How many targets an error lists.
-const MAX_LISTED: usize = 20;
-
-/// A name or glob that selects no target.
-#[derive(Debug, thiserror::Error)]
-pub struct NoSuchTarget {
-    pattern: String,
-    known: Vec<String>,
-    /// Why a glob's matches may be missing from `known`.
-    glob_error: Option<String>,
-}
-
-impl fmt::Display for NoSuchTarget {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let known = first_few(&self.known, MAX_LISTED);
-        write!(f, "no target matches {:?}", self.pattern)?;
-        if let Some(nearest) = nearest_name(&self.known, &self.pattern) {
-            write!(f, "; the nearest name is {nearest:?}")?;
-        }
-        write!(f, "; the targets are {known}")?;
-        self.glob_error.iter().try_for_each(|error| write!(f, "; {error}"))
-    }
-}
-
-/// The name of which `pattern` may be a misspelling, as a whole or after one of its slashes.
-fn nearest_name<'a>(known: &'a [String], pattern: &str) -> Option<&'a String> {
-    let pattern = pattern.to_lowercase();
-    let distance = |text: &str| strsim::osa_distance(&pattern, &text.to_lowercase());
-    let ranked = known.iter().map(|name| {
-        let ends = name.match_indices('/').map(|(slash, _)| distance(&name[slash + 1..]));
-        let whole = distance(name);
-        (ends.fold(whole, usize::min), whole, name)
-    });
-    let (edits, _, name) = ranked.min()?;
-    (edits <= pattern.chars().count().div_ceil(3)).then_some(name)
-}
 
 /// The targets of a config that a command is for. The others still protect what they protect.
 ///
@@ -108,7 +67,7 @@ impl<'a> Selection<'a> {
             return Ok(self);
         }
         let names = matching_names(&self.names(), patterns)
-            .map_err(|error| NoSuchTarget { glob_error: self.first_glob_error(), ..error })?;
+            .map_err(|error| error.with_glob_error(self.first_glob_error()))?;
         Ok(Self { is_only: true, ..self.select(names, patterns) })
     }
 
@@ -184,41 +143,4 @@ pub(crate) fn scheduled_names(config: &Config, history: &TargetHistory) -> Vec<S
     matches.retain(|name| !names.contains(name));
     names.extend(matches.into_iter().cloned());
     names
-}
-
-/// The names that any of `patterns` matches. Every pattern must match one.
-pub(crate) fn matching_names(
-    known: &[String],
-    patterns: &[String],
-) -> Result<BTreeSet<String>, NoSuchTarget> {
-    let mut selected = BTreeSet::new();
-    for pattern in patterns {
-        let matched = matches(known, pattern);
-        if matched.is_empty() {
-            return Err(NoSuchTarget {
-                pattern: pattern.clone(),
-                known: known.to_vec(),
-                glob_error: None,
-            });
-        }
-        selected.extend(matched.into_iter().cloned());
-    }
-    Ok(selected)
-}
-
-fn matches<'a>(known: &'a [String], pattern: &str) -> Vec<&'a String> {
-    // An exact name selects nothing else, even if it could be read as a glob.
-    if let Some(exact) = known.iter().find(|name| *name == pattern) {
-        return vec![exact];
-    }
-    let glob = Glob::new(pattern).ok().map(|glob| glob.compile_matcher());
-    let is_match = |name: &&String| {
-        glob.as_ref().is_some_and(|glob| glob.is_match(name)) || is_path_of(pattern, name)
-    };
-    known.iter().filter(is_match).collect()
-}
-
-/// A target that is named after its folder can also be given as a relative path.
-fn is_path_of(pattern: &str, name: &str) -> bool {
-    std::path::absolute(pattern).is_ok_and(|folder| folder == Path::new(name))
 }
