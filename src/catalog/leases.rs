@@ -4,12 +4,14 @@ mod commits;
 mod counts;
 mod datasets;
 mod files;
+mod pins;
 mod record;
 
 use std::collections::HashSet;
 
 pub use counts::LeaseCounts;
 pub(crate) use datasets::{DatasetTransaction, SplitRow};
+pub(super) use pins::pins_in_force;
 pub use record::State;
 pub(crate) use record::{FileChange, FileRecord, Generation};
 

@@ -4,13 +4,14 @@
 const MIN_EMPTIED: u64 = 3;
 
 /// What a sweep would do to the datasets, or to the owners of a table's rows.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct GuardCounts {
     pub listed: u64,
     /// How many have rows.
     pub stored: u64,
-    /// How many of those would have no row left once every grace has ended. Those that a
-    /// `sweep --force` has accepted as gone do not count.
+    /// How many of those a `sweep --force` has accepted as gone. The guard leaves them out.
+    pub accepted: u64,
+    /// How many others would have no row left once every grace has ended.
     pub emptied: u64,
     /// How many of the emptied ones an earlier refusal recorded.
     pub still_missing: u64,
@@ -33,9 +34,27 @@ pub(crate) enum GuardRefusal {
     },
 }
 
+/// What the guard does about the emptied datasets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum GuardVerdict {
+    Pass,
+    /// It would refuse, but `--force` accepts them as gone.
+    Accept,
+    Refuse(GuardRefusal),
+}
+
 impl GuardCounts {
-    pub fn refusal(self, max_vanished_percent: f64) -> Option<GuardRefusal> {
-        let Self { listed, stored, emptied, still_missing } = self;
+    pub fn verdict(self, max_vanished_percent: f64, is_forced: bool) -> GuardVerdict {
+        match self.refusal(max_vanished_percent) {
+            None => GuardVerdict::Pass,
+            Some(_) if is_forced => GuardVerdict::Accept,
+            Some(refusal) => GuardVerdict::Refuse(refusal),
+        }
+    }
+
+    fn refusal(self, max_vanished_percent: f64) -> Option<GuardRefusal> {
+        let Self { listed, stored, accepted, emptied, still_missing } = self;
+        let stored = stored.saturating_sub(accepted);
         let exceeds_share = emptied as f64 * 100.0 > stored as f64 * max_vanished_percent;
         if listed == 0 && emptied > 0 {
             Some(GuardRefusal::NoneListed { emptied })
@@ -50,13 +69,18 @@ impl GuardCounts {
 }
 
 impl GuardRefusal {
-    /// The refusal in words. `noun` is what was counted, in the singular, such as `dataset`.
-    pub fn describe(self, noun: &str) -> String {
-        let counted = |count| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    /// Whether the datasets that are emptied now must be remembered as missing. An ordinary drop
+    /// while the guard is on must not keep it on for longer.
+    pub fn records_missing(self) -> bool {
+        !matches!(self, Self::StillMissing { .. })
+    }
+
+    pub fn describe(self) -> String {
+        let counted = |count| format!("{count} dataset{}", if count == 1 { "" } else { "s" });
         match self {
             Self::NoneListed { emptied } => {
                 format!(
-                    "no {noun} is listed, so this would delete every row of {}",
+                    "no dataset is listed, so this would delete every row of {}",
                     counted(emptied)
                 )
             }
@@ -79,7 +103,7 @@ mod tests {
     use super::*;
 
     fn refuses(listed: u64, stored: u64, emptied: u64, still_missing: u64) -> bool {
-        GuardCounts { listed, stored, emptied, still_missing }.refusal(50.0).is_some()
+        GuardCounts { listed, stored, accepted: 0, emptied, still_missing }.refusal(50.0).is_some()
     }
 
     #[test]
@@ -94,6 +118,13 @@ mod tests {
         assert!(refuses(1, 3, 3, 0));
         assert!(!refuses(1, 1000, 500, 0));
         assert!(refuses(1, 1000, 501, 0));
+    }
+
+    #[test]
+    fn accepted_datasets_do_not_dilute_the_share() {
+        let counts =
+            GuardCounts { listed: 1, stored: 100, accepted: 95, emptied: 4, still_missing: 0 };
+        assert!(counts.refusal(50.0).is_some());
     }
 
     #[test]

@@ -13,11 +13,11 @@ mod verdict;
 
 pub(crate) use bars::bar_group;
 pub(crate) use groups::{MAX_GROUP_ROWS, VersionGroup, VersionGroups};
-pub(crate) use guard::{GuardCounts, GuardRefusal};
+pub(crate) use guard::{GuardCounts, GuardRefusal, GuardVerdict};
 pub(crate) use history::{DatasetHistory, DatasetRecord, Fingerprint, UnusedRange, UnusedSince};
 pub use ids::{DatasetId, Kind, Version};
 pub(crate) use policy::{
     DatasetRow, ListedDatasets, Retention, RetentionBasis, SourceExpiries, SourceExpiry,
 };
 pub(crate) use ranges::{VersionRange, VersionSet};
-pub(crate) use verdict::{RetentionContext, VersionEvidence, VersionVerdict};
+pub(crate) use verdict::{RetentionContext, VersionEvidence, VersionVerdict, waits_until};

@@ -11,6 +11,12 @@ use crate::config::RetentionConfig;
 use crate::report::Reason;
 use crate::time::Timestamp;
 
+/// When a wait that began at `since` will end, unless it has ended by `now`. A wait of zero has
+/// ended even if it began after `now`.
+pub(crate) fn waits_until(since: Timestamp, wait: Duration, now: Timestamp) -> Option<Timestamp> {
+    Some(since.plus(wait)).filter(|&end| !wait.is_zero() && end > now)
+}
+
 /// What all verdicts of one sweep have in common.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RetentionContext<'a> {
@@ -121,13 +127,10 @@ impl VersionEvidence<'_> {
         }
 
         let last_use = self.last_use(version, unused);
-        let pending_until = |wait: Duration| {
-            Some(last_use.at.plus(wait)).filter(|&end| !wait.is_zero() && end > self.now)
-        };
         let tells_its_age =
             version.is_time_in_ms() && self.retention.current.is_some_and(Version::is_time_in_ms);
         let expire_after = if tells_its_age { Duration::ZERO } else { self.retention.expire_after };
-        match pending_until(self.grace.max(expire_after)) {
+        match waits_until(last_use.at, self.grace.max(expire_after), self.now) {
             Some(until) if expire_after > self.grace => {
                 VersionVerdict::NotExpired { last_use, until }
             }

@@ -11,6 +11,7 @@ on_both!(
     a_keep_that_lists_everyone_and_retains_nothing_meets_the_guard,
     the_guard_stays_on_until_every_dataset_is_back,
     force_accepts_the_missing_datasets_once,
+    force_accepts_no_dataset_of_which_only_an_old_version_was_unwanted,
     the_plan_gives_the_totals_after_the_grace,
     the_plan_counts_rows_that_an_earlier_entry_sets_free,
     says_when_archived_rows_are_wanted_again,
@@ -97,6 +98,22 @@ fn force_accepts_the_missing_datasets_once(backend: Backend) {
     assert_eq!(app.sweep_at(NOW + DAY), 35);
     app.sql.run("DELETE FROM owners WHERE id > 1");
     app.run(&["sweep"]).exits(3);
+}
+
+fn force_accepts_no_dataset_of_which_only_an_old_version_was_unwanted(backend: Backend) {
+    // In the second case, the accepted datasets would hide the share of those that go missing.
+    for (slip, left) in [("TRUE", 40), ("id > 5", 35)] {
+        let app = app(backend);
+        app.sql.run(&format!("INSERT INTO blobs SELECT 100 + i, 1, 'x' FROM {}", numbers(30)));
+        app.run(&["sweep"]).exits(3);
+        app.run(&["sweep", "--force"]).exits(0);
+        app.sql.run(&format!("DELETE FROM owners WHERE {slip}"));
+        for time in [NOW + HOUR, NOW + DAY] {
+            app.set_clock(time);
+            app.run(&["sweep"]).exits(3);
+        }
+        assert_eq!((app.count("blobs WHERE owner_id > 100"), app.count("blobs")), (0, left));
+    }
 }
 
 fn the_plan_gives_the_totals_after_the_grace(backend: Backend) {

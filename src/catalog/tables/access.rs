@@ -237,11 +237,7 @@ impl<'a, 'r> RowAccess<'a, 'r> {
 
     /// The dataset and version of every pin whose lease was renewed after `expired_by`.
     pub fn pins(&mut self, expired_by: Option<Timestamp>) -> Result<Vec<(String, i64)>> {
-        let sql = "SELECT p.dataset_id, p.version FROM lakesweep_pins AS p \
-                   LEFT JOIN lakesweep_leases AS l ON l.holder = p.holder \
-                   WHERE l.renewed_at IS NULL OR l.renewed_at > $1";
-        let expired_by = expired_by.map_or(i64::MIN, Timestamp::millis);
-        self.db().rows(sql, &[expired_by.into()], |row| Ok((row.get(0)?, row.get(1)?)))
+        crate::catalog::leases::pins_in_force(self.db(), expired_by, None)
     }
 
     /// Sets columns to NULL and archives their values. Returns how many rows it changed.

@@ -24,8 +24,8 @@ pub(super) trait TableBackend: Sync {
     /// An expression for the [`RowAddress`] of the row called `alias`.
     fn address(&self, table: &UserTable, alias: &str) -> String;
     /// The condition that the row called `alias` is in the list that is parameter `$number`.
-    fn is_listed(&self, table: &UserTable, alias: &str, number: usize) -> String;
-    /// The parameter for [`Self::is_listed`].
+    fn has_address_in(&self, table: &UserTable, alias: &str, number: usize) -> String;
+    /// The parameter for [`Self::has_address_in`].
     fn address_list(&self, table: &UserTable, addresses: &[&RowAddress]) -> Value;
     /// The fastest condition that the row called `alias` is one of these. It adds its parameters to
     /// `params`.
@@ -101,7 +101,7 @@ pub(super) fn select_by_list(
     params: &mut Vec<Value>,
 ) -> String {
     params.push(backend.address_list(table, addresses));
-    backend.is_listed(table, alias, params.len())
+    backend.has_address_in(table, alias, params.len())
 }
 
 /// Another connection's transaction.

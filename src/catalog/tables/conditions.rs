@@ -108,7 +108,7 @@ impl ConditionsSql {
 
     fn in_scope(&self, scope: RowScope<'_>, alias: &str) -> Option<String> {
         match scope {
-            RowScope::Listed => Some(self.backend.is_listed(&self.table, alias, 1)),
+            RowScope::Listed => Some(self.backend.has_address_in(&self.table, alias, 1)),
             _ => scope.page_condition(alias),
         }
     }

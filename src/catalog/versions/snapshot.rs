@@ -5,12 +5,12 @@ use foldhash::HashMap;
 use super::backend::{self, IN_RANGE, VersionsBackend};
 use super::keys::{DatasetVersions, StoredDataset, TABLES, VersionCount, id_at, sorted_ids};
 use crate::catalog::db::{Db, Row, Value};
+use crate::catalog::leases::pins_in_force;
 use crate::catalog::{Catalog, Result};
 use crate::retention::{
     DatasetHistory, DatasetId, DatasetRecord, DatasetRow, Fingerprint, ListedDatasets, Retention,
     RetentionContext, SourceExpiries, SourceExpiry, Version, VersionRange,
 };
-use crate::time::Timestamp;
 
 /// How many versions of one range are read at a time.
 const VERSIONS_IN_A_PAGE: usize = 2048;
@@ -279,16 +279,9 @@ impl<'a> VersionSnapshot<'a> {
         let ids = sorted_ids(ranges.iter().map(|range| range.id));
         let mut of_dataset: HashMap<DatasetId, DatasetHistory> = HashMap::default();
 
-        let sql = "SELECT dataset_id, version, \
-                   (SELECT renewed_at FROM lakesweep_leases l WHERE l.holder = p.holder) \
-                   FROM lakesweep_pins p WHERE dataset_id IN ({list})";
-        self.db.each_in(sql, &ids, |row| {
-            let renewed_at: Option<Timestamp> = row.get(2)?;
-            if renewed_at.is_none() || renewed_at > context.leases_expired_by {
-                of_dataset.entry(id_at(row, 0)?).or_default().pins.push(row.get(1)?);
-            }
-            Ok(())
-        })?;
+        for (id, version) in pins_in_force(self.db, context.leases_expired_by, Some(&ids))? {
+            of_dataset.entry(id.into()).or_default().pins.push(Version(version));
+        }
         of_dataset.values_mut().for_each(|history| history.pins.sort_unstable());
 
         let sql = "SELECT id, source, current_version, listed, dropped_at FROM lakesweep_datasets \

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use crate::catalog::versions::GuardState;
-use crate::retention::{DatasetId, GuardCounts, GuardRefusal};
+use crate::retention::{DatasetId, GuardCounts, GuardRefusal, GuardVerdict};
 
 /// What the guard makes of one survey.
 pub(super) struct GuardDecision {
@@ -33,17 +33,17 @@ impl GuardInput<'_> {
             emptied.iter().partition(|id| state_of(id) == Some(GuardState::Accepted));
         let counts = GuardCounts {
             listed,
-            stored: stored - accepted.len() as u64,
+            stored,
+            accepted: accepted.len() as u64,
             emptied: unaccepted.len() as u64,
             still_missing: unaccepted.iter().filter(|id| state_of(id).is_some()).count() as u64,
         };
-        let refusal = counts.refusal(max_vanished_percent);
-
-        let new_state = match refusal {
-            Some(_) if is_forced => Some(GuardState::Accepted),
-            // An ordinary drop while the guard is on must not keep it on for longer.
-            Some(GuardRefusal::StillMissing { .. }) | None => None,
-            Some(_) => Some(GuardState::Missing),
+        let (refusal, new_state) = match counts.verdict(max_vanished_percent, is_forced) {
+            GuardVerdict::Pass => (None, None),
+            GuardVerdict::Accept => (None, Some(GuardState::Accepted)),
+            GuardVerdict::Refuse(refusal) => {
+                (Some(refusal), refusal.records_missing().then_some(GuardState::Missing))
+            }
         };
         let back_or_gone = states.keys().filter(|id| !emptied.contains(id));
         let mut changes: Vec<_> = back_or_gone.map(|id| (id.clone(), None)).collect();
@@ -52,7 +52,6 @@ impl GuardInput<'_> {
         changes.extend(changed.map(|&id| (id.clone(), new_state)));
         changes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
 
-        let refusal = refusal.filter(|_| !is_forced);
         let held = unaccepted.into_iter().filter(|_| refusal.is_some()).cloned().collect();
         GuardDecision { refusal, held, changes }
     }

@@ -9,7 +9,7 @@ mod remove;
 mod survey;
 mod transaction;
 mod validate;
-mod wanted;
+mod wanted_again;
 
 use super::engine::UndoRows;
 use crate::catalog;

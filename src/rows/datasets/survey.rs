@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::guard::GuardInput;
 use super::judge::{self, DatasetToJudge, JudgedDataset, WRONG_TYPE};
 use super::remove::{self, DatasetGarbage};
-use super::wanted;
+use super::wanted_again;
 use crate::catalog::versions::{DatasetVersions, GuardState, StoredDataset, VersionSnapshot};
 use crate::catalog::{self, Catalog};
 use crate::report::{Amount, Outcome, Pass};
@@ -62,7 +62,7 @@ impl<'a> DatasetSurvey<'a> {
         for problem in context.config.ineffective_overrides(listed.ids_and_sources()) {
             pass.warn(problem);
         }
-        wanted::report(run, pass, &listed)?;
+        wanted_again::report(run, pass, &listed)?;
 
         let mut survey = Self {
             context,
@@ -139,7 +139,7 @@ impl<'a> DatasetSurvey<'a> {
         if let Some(refusal) = decision.refusal {
             pass.guard(format!(
                 "{}; their rows are held, so put `datasets` right or, if they are really gone",
-                refusal.describe("dataset")
+                refusal.describe()
             ));
         }
         for dataset in self.datasets.iter_mut().filter(|d| decision.held.contains(&d.id)) {

@@ -12,7 +12,7 @@ use super::tally::Tally;
 use crate::catalog::tables::{CompiledRule, GuardRecord};
 use crate::catalog::{Catalog, Result};
 use crate::config::OwnTable;
-use crate::retention::GuardCounts;
+use crate::retention::{GuardCounts, GuardVerdict, waits_until};
 use crate::run::Run;
 use crate::time::Timestamp;
 
@@ -41,8 +41,9 @@ struct DatasetSummary {
     rows: u64,
     /// Whether they are all of its rows.
     is_emptied: bool,
-    /// The earliest of their sightings, in milliseconds.
+    /// The earliest and the latest of their sightings, in milliseconds.
     first_seen: i64,
+    last_seen: i64,
 }
 
 /// The unwanted rows of one version.
@@ -54,13 +55,24 @@ struct VersionSummary {
 }
 
 impl DatasetSummary {
+    const EMPTY: Self =
+        Self { rows: 0, is_emptied: false, first_seen: i64::MAX, last_seen: i64::MIN };
+
     /// Whether the guard is concerned with it.
     fn is_missing(&self, guard: GuardRecord) -> bool {
-        self.is_emptied && !self.was_seen_by(guard.accepted_at)
+        self.is_emptied && !self.is_accepted(guard)
     }
 
-    fn was_seen_by(&self, time: Option<Timestamp>) -> bool {
-        time.is_some_and(|time| self.first_seen <= time.millis())
+    /// Whether every row of it was unwanted already at the last `--force`. A dataset that had only
+    /// an old version unwanted then was not among those that the operator gave up.
+    fn is_accepted(&self, guard: GuardRecord) -> bool {
+        self.is_emptied && guard.accepted_at.is_some_and(|time| self.last_seen <= time.millis())
+    }
+
+    /// Whether it may have been missing when the guard last refused. One row is enough, so that a
+    /// write to a missing dataset does not lift the guard.
+    fn may_have_been_refused(&self, guard: GuardRecord) -> bool {
+        guard.refused_at.is_some_and(|time| self.first_seen <= time.millis())
     }
 }
 
@@ -96,13 +108,12 @@ impl KeepSurvey<'_> {
                     let mut row =
                         Candidate { unwanted_since: version.last_seen, ..rows.expect_next()? };
                     let grace = run.config.retention.settings_for(&row.id, None).grace;
-                    let until = since.plus(grace);
                     if pins.holds(&row.id, row.version) {
                         tally.record(self.table, RowReason::Leased, row.name())?;
                     } else if is_guarded && dataset.is_missing(guard) {
                         tally.record(self.table, RowReason::Guarded, row.name())?;
                     } else {
-                        if until > run.now() && !grace.is_zero() {
+                        if let Some(until) = waits_until(since, grace, run.now()) {
                             tally.record(
                                 self.table,
                                 RowReason::InGrace { since, until },
@@ -125,7 +136,7 @@ impl KeepSurvey<'_> {
     ) -> Result<(Spool<DatasetSummary>, Spool<VersionSummary>)> {
         let (mut datasets, mut versions) = (Spool::new(self.file), Spool::new(self.file));
         let (mut time_of, mut dataset_rows) = (sightings.times(), self.dataset_rows.iter());
-        let mut dataset = DatasetSummary { rows: 0, is_emptied: false, first_seen: i64::MAX };
+        let mut dataset = DatasetSummary::EMPTY;
         let mut version = VersionSummary { rows: 0, last_seen: i64::MIN };
         let mut rows = self.unwanted.iter();
         let mut next = rows.next().transpose()?;
@@ -133,8 +144,9 @@ impl KeepSurvey<'_> {
             next = rows.next().transpose()?;
             let (seen_at, stored_rows) =
                 (time_of(row.fingerprint)?.millis(), dataset_rows.expect_next()?);
-            (dataset.rows, dataset.first_seen) =
-                (dataset.rows + 1, dataset.first_seen.min(seen_at));
+            dataset.rows += 1;
+            dataset.first_seen = dataset.first_seen.min(seen_at);
+            dataset.last_seen = dataset.last_seen.max(seen_at);
             (version.rows, version.last_seen) = (version.rows + 1, version.last_seen.max(seen_at));
 
             let next_of_dataset = next.as_ref().filter(|next| next.id == row.id);
@@ -145,7 +157,7 @@ impl KeepSurvey<'_> {
             if next_of_dataset.is_none() {
                 dataset.is_emptied = stored_rows.is_none_or(|stored| dataset.rows >= stored);
                 datasets.push(&dataset)?;
-                dataset = DatasetSummary { rows: 0, is_emptied: false, first_seen: i64::MAX };
+                dataset = DatasetSummary::EMPTY;
             }
         }
         Ok((datasets, versions))
@@ -160,33 +172,37 @@ impl KeepSurvey<'_> {
         record: &mut GuardRecord,
         now: Timestamp,
     ) -> Result<bool> {
-        let mut counts = GuardCounts { listed: 0, stored: 0, emptied: 0, still_missing: 0 };
+        let mut counts = GuardCounts::default();
         for dataset in datasets.iter() {
             let dataset = dataset?;
+            counts.accepted += u64::from(dataset.is_accepted(*record));
             if dataset.is_missing(*record) {
                 counts.emptied += 1;
-                counts.still_missing += u64::from(dataset.was_seen_by(record.refused_at));
+                counts.still_missing += u64::from(dataset.may_have_been_refused(*record));
             }
         }
         let max_percent = self.config.max_vanished.unwrap_or(run.config.retention.max_vanished);
         if counts.emptied > 0 {
-            let enough = enough_to_pass(counts.emptied, max_percent);
+            let enough =
+                enough_to_pass(counts.emptied, max_percent).saturating_add(counts.accepted);
             counts.listed = run.with_retry(|catalog| catalog.count_listed(self.rule, 1))?;
             counts.stored = run.with_retry(|catalog| catalog.count_stored(self.rule, enough))?;
         }
-        let Some(refusal) = counts.refusal(max_percent) else {
-            record.refused_at = None;
-            return Ok(false);
+        let refusal = match counts.verdict(max_percent, run.options.force) {
+            GuardVerdict::Pass => {
+                record.refused_at = None;
+                return Ok(false);
+            }
+            GuardVerdict::Accept => {
+                *record = GuardRecord { refused_at: None, accepted_at: Some(now) };
+                return Ok(false);
+            }
+            GuardVerdict::Refuse(refusal) => refusal,
         };
-        if run.options.force {
-            *record = GuardRecord { refused_at: None, accepted_at: Some(now) };
-            return Ok(false);
-        }
-        // Datasets that go missing in the ordinary way, while the guard is on, do not prolong it.
-        if (GuardCounts { still_missing: 0, ..counts }).refusal(max_percent).is_some() {
+        if refusal.records_missing() {
             record.refused_at = Some(now);
         }
-        let refusal = refusal.describe("dataset");
+        let refusal = refusal.describe();
         tally.with_pass(self.table, |pass| {
             pass.guard(format!("{refusal}; those rows are held; mend `keep` or what it reads or, if they are really gone"));
         });

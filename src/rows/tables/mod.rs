@@ -11,7 +11,9 @@
 mod batch;
 mod candidate;
 mod check;
+mod explain;
 mod family;
+mod forecast;
 mod grace;
 mod graph;
 mod implied_keys;
@@ -20,6 +22,7 @@ mod pins;
 mod queue;
 mod reason;
 mod removal;
+mod round;
 mod runner;
 mod scope;
 mod sightings;

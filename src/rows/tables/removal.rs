@@ -7,9 +7,10 @@ use super::graph::{ChildAction, Edge, TableId};
 use super::large;
 use super::queue::CandidateQueue;
 use super::reason::RowReason;
+use super::round::{Round, RoundState};
 use super::scope::{RemovalScope, ScopeMode};
 use super::spool::{Spool, SpoolFile};
-use super::worker::{Round, RoundState};
+use super::worker;
 use crate::catalog::archive::{BatchFilter, Link, NoHooks, RemovalSettings, RestoreSettings};
 use crate::catalog::tables::OnDelete;
 use crate::report::{Pass, PassKind};
@@ -115,7 +116,7 @@ fn run_round(
 ) -> Result<(), Halt> {
     let scope = round.scope;
     if scope.mode != ScopeMode::Sweep {
-        return round.work(run);
+        return worker::work(&round, run);
     }
     let target = &scope.entry.config.name;
     // Every key is checked here. SQLite must not cascade, because its application may not.
@@ -127,7 +128,7 @@ fn run_round(
     loop {
         let mut figures = Pass::new(target, PassKind::Catalog, target);
         let worked = engine::with_workers(run, &mut figures, &settings, connections, |worker| {
-            round.work(worker)
+            worker::work(&round, worker)
         });
         scope.tally.with_pass(scope.entry.table, |pass| {
             for (name, value) in figures.measures {

@@ -32,7 +32,7 @@ pub(super) struct SurveyedEntry<'a> {
     /// How many of the candidates are still in their grace.
     pub in_grace: u64,
     /// What a sweep must store of a `keep` rule.
-    pub memory: Option<(Sightings, GuardRecord)>,
+    pub keep_state: Option<(Sightings, GuardRecord)>,
 }
 
 impl<'a> SurveyedEntry<'a> {
@@ -80,7 +80,7 @@ impl<'a> SurveyedEntry<'a> {
                 basis,
                 candidates: unwanted,
                 in_grace: 0,
-                memory: None,
+                keep_state: None,
             };
             entry.guard_against_emptying(run, tally, &file)?;
             return Ok(entry);
@@ -102,13 +102,13 @@ impl<'a> SurveyedEntry<'a> {
             basis,
             candidates,
             in_grace,
-            memory: Some((sightings, guard)),
+            keep_state: Some((sightings, guard)),
         })
     }
 
     /// Stores what the next sweep must know.
     pub fn remember(&self, run: &mut Run<'_>) -> Result<()> {
-        let (Some((sightings, guard)), now) = (&self.memory, run.now()) else { return Ok(()) };
+        let (Some((sightings, guard)), now) = (&self.keep_state, run.now()) else { return Ok(()) };
         // Without its sightings, the guard's record would not know the datasets that it is about.
         sightings.save(run)?;
         run.with_retry(|catalog| catalog.save_table_guard(sightings.rule(), *guard, now))

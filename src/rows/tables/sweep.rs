@@ -3,6 +3,7 @@
 
 use super::candidate::{Mark, Marks};
 use super::check;
+use super::forecast::{self, Forecast};
 use super::graph::{FamilyTables, TableGraph, TableId};
 use super::removal;
 use super::scope::{RemovalScope, ScopeMode};
@@ -10,26 +11,19 @@ use super::survey::SurveyedEntry;
 use super::tally::{RowDetail, Tally};
 use super::wanted_again;
 use crate::catalog;
-use crate::catalog::tables::CompiledRule;
-use crate::config::tables::TableRule;
 use crate::config::{Config, OwnTable};
-use crate::report::{Action, Outcome, Pass};
+use crate::report::Pass;
 use crate::rows::engine::{self, report_space};
 use crate::run::{Halt, Run};
 
-const ROWS_AFTER_GRACE: &str = "rows_after_grace";
-
 pub(super) struct TableSweep<'a> {
-    entries: &'a [OwnTable],
-    graph: TableGraph,
-    tally: Tally,
+    pub entries: &'a [OwnTable],
+    pub graph: TableGraph,
+    pub tally: Tally,
     marks: Marks,
-    /// For a plan, how rows would stand if every grace had ended.
-    forecast_marks: Marks,
+    forecast: Forecast,
     /// The entries that have been surveyed and not yet swept.
-    surveyed: Vec<SurveyedEntry<'a>>,
-    /// For a plan, the rules of the entries so far, each as it will be once those before it have been swept.
-    earlier_rules: Vec<CompiledRule>,
+    pub surveyed: Vec<SurveyedEntry<'a>>,
     /// The tables of the entries whose passes have not yet been handed out.
     unreported: Vec<TableId>,
 }
@@ -39,15 +33,13 @@ impl<'a> TableSweep<'a> {
         let entries = &config.catalog.tables;
         let graph = run.with_retry(|catalog| TableGraph::read(catalog, entries))?;
         let tally = Tally::new(&graph, entries, detail);
-        let (marks, forecast_marks) = (Marks::new()?, Marks::new()?);
         Ok(Self {
             entries,
             graph,
             tally,
-            marks,
-            forecast_marks,
+            marks: Marks::new()?,
+            forecast: Forecast::new()?,
             surveyed: Vec::new(),
-            earlier_rules: Vec::new(),
             unreported: Vec::new(),
         })
     }
@@ -126,10 +118,15 @@ impl<'a> TableSweep<'a> {
             {
                 rows.iter().try_for_each(|row| row.map(|(table, key)| list(&table, &key)))?;
             }
-            self.forecast(run, &entries)?;
+            if entries.iter().any(|entry| entry.in_grace > 0) {
+                let later = Tally::new(&self.graph, self.entries, RowDetail::Nothing);
+                self.remove(run, &entries, &self.forecast.marks, &later, ScopeMode::Forecast)?;
+                forecast::add_totals(&self.graph, &self.tally, &later);
+            }
             for entry in entries {
                 let table = entry.table;
-                self.forecast_knock_on(run, entry)
+                self.forecast
+                    .add_freed_rows(run, &self.graph, &self.tally, entry)
                     .or_else(|error| self.fail(table, error.into()))?;
             }
         } else {
@@ -171,6 +168,13 @@ impl<'a> TableSweep<'a> {
         ordered
     }
 
+    /// Works out what a sweep of the surveyed entries would do, and returns them.
+    pub fn plan(&mut self, run: &mut Run<'_>) -> Result<Vec<SurveyedEntry<'a>>, Halt> {
+        let entries = self.parents_first();
+        self.remove(run, &entries, &self.marks, &self.tally, ScopeMode::Plan)?;
+        Ok(entries)
+    }
+
     fn remove(
         &self,
         run: &mut Run<'_>,
@@ -200,62 +204,6 @@ impl<'a> TableSweep<'a> {
         Ok(())
     }
 
-    /// Adds to a plan how many rows of each table will have gone once every grace has ended.
-    fn forecast(&self, run: &mut Run<'_>, entries: &[SurveyedEntry<'_>]) -> Result<(), Halt> {
-        if entries.iter().all(|entry| entry.in_grace == 0) {
-            return Ok(());
-        }
-        let later = Tally::new(&self.graph, self.entries, RowDetail::Nothing);
-        self.remove(run, entries, &self.forecast_marks, &later, ScopeMode::Forecast)?;
-        for table in 0..self.graph.tables.len() {
-            let rows = later.take_pass(table).total(Outcome::Deleted).count;
-            self.tally.with_pass(table, |pass| {
-                if rows > pass.total(Outcome::Deleted).count {
-                    pass.measure(ROWS_AFTER_GRACE, rows);
-                }
-            });
-        }
-        Ok(())
-    }
-
-    /// Rows can become unwanted because those of an earlier entry go, if `keep` reads its table.
-    fn forecast_knock_on(
-        &mut self,
-        run: &mut Run<'_>,
-        entry: SurveyedEntry<'_>,
-    ) -> catalog::Result<()> {
-        let (mut rule, now) = (entry.rule, run.now());
-        let mut has_garbage = !entry.candidates.is_empty();
-        // A parent waits for the children that point at it, so it frees none of them by going.
-        if let TableRule::Keep(keep) = &entry.config.rule
-            && self.graph.edges_from(entry.table).next().is_none()
-        {
-            let earlier: Vec<_> = self.earlier_rules.iter().collect();
-            if let Some(keep) =
-                run.with_retry(|catalog| catalog.keep_after(keep, &rule, &earlier))?
-            {
-                let later = TableRule::Keep(keep);
-                rule = run.with_retry(|catalog| catalog.compile_rule(&rule.table, &later, now))?;
-                let rows = run.with_retry(|catalog| {
-                    let mut rows = 0;
-                    catalog.survey_table(&rule, |row| {
-                        rows += u64::from(row.is_understood);
-                        Ok(())
-                    })?;
-                    Ok(rows)
-                })?;
-                if rows > entry.candidates.len() {
-                    has_garbage = true;
-                    self.tally.with_pass(entry.table, |pass| pass.peak(ROWS_AFTER_GRACE, rows));
-                }
-            }
-        }
-        if has_garbage {
-            self.earlier_rules.push(rule);
-        }
-        Ok(())
-    }
-
     /// The pass of each entry that has been swept, followed by those of the tables of its family.
     pub fn take_passes(&mut self) -> Vec<Pass> {
         let mut passes = Vec::new();
@@ -272,48 +220,5 @@ impl<'a> TableSweep<'a> {
             passes.extend(children);
         }
         passes
-    }
-
-    /// Says why the rows of one entry with this id stay or go. Its detail must be the verdicts on that id.
-    pub fn explain(
-        mut self,
-        run: &mut Run<'_>,
-        index: usize,
-        id: &str,
-    ) -> Result<Vec<Action>, Halt> {
-        let root = self.graph.entries[index].as_ref().map_err(Clone::clone)?.root;
-        let (table, rule, now) = (&self.graph.tables[root], &self.entries[index].rule, run.now());
-        let rule = run.with_retry(|catalog| catalog.compile_rule(table, rule, now))?;
-        let stored = run.with_retry(|catalog| catalog.count_with_id(&rule, id))?;
-        if stored == 0 {
-            return Ok(Vec::new());
-        }
-        self.survey(run, index)?;
-        if self.surveyed.is_empty() {
-            let pass = self.take_passes().remove(0);
-            return Err(
-                catalog::Error::Mismatch([pass.errors, pass.refusals].concat().join("; ")).into()
-            );
-        }
-        // Whether a row can go depends on the entries whose rows point at it.
-        for table in self.graph.reach(root).into_iter().skip(1) {
-            if let Some(other) =
-                self.graph.entry_of(table).filter(|&other| self.graph.entries[other].is_ok())
-            {
-                self.survey(run, other)?;
-            }
-        }
-        let entries = self.parents_first();
-        self.remove(run, &entries, &self.marks, &self.tally, ScopeMode::Plan)?;
-        let Some(entry) = entries.iter().find(|entry| entry.table == root) else {
-            return Ok(Vec::new());
-        };
-        let RowDetail::Verdicts { mut verdicts, .. } = self.tally.take_detail() else {
-            return Ok(Vec::new());
-        };
-        verdicts.retain(|verdict| verdict.place == entry.config.name);
-        let judged: u64 = verdicts.iter().map(|verdict| verdict.amount.count).sum();
-        verdicts.extend((stored > judged).then(|| entry.retained(id, stored - judged)));
-        Ok(verdicts)
     }
 }

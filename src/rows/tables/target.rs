@@ -3,9 +3,9 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
-use super::check;
 use super::sweep::TableSweep;
 use super::tally::RowDetail;
+use super::{check, explain};
 use crate::catalog;
 use crate::catalog::archive::NoHooks;
 use crate::config::Config;
@@ -100,7 +100,7 @@ impl Target for TableTarget<'_> {
 
     fn explain(&self, run: &mut Run<'_>, subject: &str) -> catalog::Result<Explanation> {
         let sweep = TableSweep::new(run, self.shared.config, RowDetail::verdicts_on(subject))?;
-        match sweep.explain(run, self.index, subject) {
+        match explain::explain(sweep, run, self.index, subject) {
             Ok(verdicts) => Ok(verdicts.into()),
             Err(Halt::Catalog(error)) => Err(error),
             Err(Halt::Stopped) => Err(catalog::Error::Stopped),

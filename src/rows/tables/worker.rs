@@ -1,25 +1,20 @@
 //! What one connection does with the candidates of an entry: it takes batch after batch, and deals
 //! with whatever keeps a batch from going as a whole.
 
-use std::sync::{Mutex, MutexGuard};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::batch::{self, Attempt, DeletedRows, MAX_ROWS, Portion, Removed, Veto, Vetoes};
 use super::candidate::{Candidate, Mark, Obstacle};
-use super::graph::TableId;
 use super::large::{self, LargeFamily};
-use super::queue::CandidateQueue;
 use super::reason::RowReason;
+use super::round::Round;
 use super::runner::Runner;
 use super::scope::{RemovalScope, ScopeMode};
 use super::slow_rule::{self, SlowRule};
-use super::spool::Spool;
-use crate::catalog::tables::RowAddress;
 use crate::catalog::{Error, Result};
 use crate::rows::engine::TransactionSizer;
 use crate::run::Halt;
-use crate::sync::lock;
 
 /// A family of up to this many rows always goes in one transaction.
 const WHOLE_FAMILY_ROWS: u64 = 5_000;
@@ -33,118 +28,21 @@ const MAX_FAILURES: u64 = 100;
 const MAX_BLOCKED: Duration = Duration::from_secs(15);
 const PAUSE_AFTER_LOCK: Duration = Duration::from_millis(50);
 
-/// One pass through a list of candidates, which the connections share.
-pub(super) struct Round<'a> {
-    pub scope: RemovalScope<'a>,
-    /// The quoted names of the tables whose open writes each transaction waits for.
-    pub watched_tables: &'a [String],
-    /// The ids of the roots of large families that an earlier run did not finish.
-    pub begun_earlier: &'a [String],
-    /// Whether rows that are held for the moment are reported, rather than tried again later.
-    pub is_last: bool,
-    pub state: Mutex<RoundState<'a>>,
-}
-
-pub(super) struct RoundState<'a> {
-    pub queue: CandidateQueue<'a>,
-    /// Candidates for the next round.
-    pub deferred: Spool<Candidate>,
-    /// Candidates of other entries that belong to roots which stay.
-    pub spared: Spool<(TableId, RowAddress, Obstacle)>,
-    /// The labels of large families that became wanted halfway. While there are any, no batch begins.
-    pub to_restore: Vec<String>,
-    pub has_removed: bool,
-    /// Whether a chain of keys was too long to follow from its far end.
-    pub met_long_chain: bool,
-    /// A transaction of the application's that outlasted the wait, which ends the work.
-    pub open_writer: Option<String>,
-    pub failures: u64,
-}
-
-impl<'a> Round<'a> {
-    pub fn state(&self) -> MutexGuard<'_, RoundState<'a>> {
-        lock(&self.state)
+/// Works until the queue is empty, or the round must pause.
+pub(super) fn work(round: &Round<'_>, runner: &mut impl Runner) -> Result<(), Halt> {
+    let sizer = TransactionSizer::new();
+    let mut worker = BatchWorker {
+        round,
+        runner,
+        sizer,
+        rows_per_root: 1,
+        blocked_since: None,
+        slow_rule: SlowRule::default(),
+    };
+    while let Some(roots) = worker.next_batch()? {
+        worker.remove_or_split(roots)?;
     }
-
-    /// Works until the queue is empty, or the round must pause.
-    pub fn work(&self, runner: &mut impl Runner) -> Result<(), Halt> {
-        let sizer = TransactionSizer::new();
-        let mut worker = BatchWorker {
-            round: self,
-            runner,
-            sizer,
-            rows_per_root: 1,
-            blocked_since: None,
-            slow_rule: SlowRule::default(),
-        };
-        while let Some(roots) = worker.next_batch()? {
-            worker.remove_or_split(roots)?;
-        }
-        Ok(())
-    }
-
-    /// Reports a root that stays, or leaves it for the next round.
-    fn hold(&self, root: &Candidate, obstacle: Obstacle) -> Result<()> {
-        let RemovalScope { entry, graph, marks, tally, .. } = self.scope;
-        if obstacle.may_pass() && !self.is_last {
-            return self.state().deferred.push(root);
-        }
-        if self.scope.is_marked(entry.table) {
-            marks.set(entry.table, &root.address, &Mark::Stays(obstacle))?;
-        }
-        tally.record(entry.table, RowReason::Held(obstacle, graph), root.name())?;
-        Ok(())
-    }
-
-    /// Marks rows as gone, so that the rest of the run does not count on them.
-    fn mark_gone(&self, rows: &DeletedRows) -> Result<()> {
-        self.state().has_removed = true;
-        if self.scope.is_marked(rows.table) {
-            rows.addresses
-                .iter()
-                .try_for_each(|row| self.scope.marks.set(rows.table, row, &Mark::Gone))?;
-        }
-        let memory = self.scope.entry_for(rows.table).and_then(|entry| entry.memory.as_ref());
-        match memory.filter(|_| self.scope.mode == ScopeMode::Sweep) {
-            Some((sightings, _)) => {
-                sightings.forget(rows.candidates.iter().map(|row| row.fingerprint))
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn record_deleted(&self, rows: &DeletedRows) -> Result<()> {
-        let RemovalScope { entry, tally, .. } = self.scope;
-        self.mark_gone(rows)?;
-        match self.scope.entry_for(rows.table) {
-            Some(own) => rows
-                .candidates
-                .iter()
-                .try_for_each(|row| tally.record(rows.table, own.reason(row), row.name())),
-            None => tally.record_family(
-                rows.table,
-                &entry.config.name,
-                rows.addresses.len() as u64,
-                &rows.ids,
-            ),
-        }
-    }
-
-    fn record_nulled(&self, nulled: &[(TableId, u64)]) {
-        for &(table, rows) in nulled {
-            self.scope.tally.with_pass(table, |pass| pass.measure("keys_set_to_null", rows));
-        }
-    }
-
-    fn record(&self, removed: &Removed) -> Result<()> {
-        self.record_nulled(&removed.nulled);
-        for spared in
-            removed.spared.iter().filter(|(.., obstacle)| self.is_last || !obstacle.may_pass())
-        {
-            self.state().spared.push(spared)?;
-        }
-        removed.deleted.iter().try_for_each(|rows| self.record_deleted(rows))
-    }
+    Ok(())
 }
 
 struct BatchWorker<'a, 'r, R> {

@@ -126,13 +126,13 @@ impl KeepMatching for PostgresMatching {
             is_comparable: "TRUE".into(),
         };
         if only_listed {
-            let is_listed = PostgresTables.is_listed(table, "t", 1);
-            let restriction = self.is_selective.then(|| self.restriction(keep, &is_listed));
+            let has_address = PostgresTables.has_address_in(table, "t", 1);
+            let restriction = self.is_selective.then(|| self.restriction(keep, &has_address));
             let ranges = self.ranges(keep, restriction.as_deref().unwrap_or("TRUE"));
             // The planner takes the list for a short one, and would compare each of its rows with
             // each of `keep`. A full join cannot be run that way.
             sql.from = format!(
-                "(SELECT t.*, t.ctid, t.tableoid, t.xmin FROM {} WHERE {is_listed}) AS t \
+                "(SELECT t.*, t.ctid, t.tableoid, t.xmin FROM {} WHERE {has_address}) AS t \
                  FULL JOIN {ranges} AS k ON {retains}",
                 sql.from
             );

@@ -63,7 +63,7 @@ impl TableBackend for PostgresTables {
 
     /// The planner cannot see into a subquery, takes the list for a short one, and so fetches
     /// each row by its address however long the list is.
-    fn is_listed(&self, table: &UserTable, alias: &str, number: usize) -> String {
+    fn has_address_in(&self, table: &UserTable, alias: &str, number: usize) -> String {
         let list = format!("${number}::text");
         match table.addressing {
             Addressing::SystemColumn(_) => {

@@ -98,8 +98,11 @@ impl SqliteMatching {
             (only_listed, self.columns[0].collation(), keep.returned().next())
         {
             let (stored, table) = (keep.key[0].of("t"), &keep.table);
-            let rows =
-                format!("{} AS t WHERE {}", table.source, SqliteTables.is_listed(table, "t", 1));
+            let rows = format!(
+                "{} AS t WHERE {}",
+                table.source,
+                SqliteTables.has_address_in(table, "t", 1)
+            );
             condition = format!(
                 "{returned}{collation} IN (SELECT +{stored} FROM {rows} UNION ALL SELECT {} FROM {rows})",
                 other_type(&stored)
@@ -155,7 +158,7 @@ impl KeepMatching for SqliteMatching {
             }
         }
         if only_listed {
-            sql.condition += &format!(" AND {}", SqliteTables.is_listed(&keep.table, "t", 1));
+            sql.condition += &format!(" AND {}", SqliteTables.has_address_in(&keep.table, "t", 1));
         }
         sql
     }

@@ -60,7 +60,7 @@ impl TableBackend for SqliteTables {
         format!("json_array({})", join(encoded, ", "))
     }
 
-    fn is_listed(&self, table: &UserTable, alias: &str, number: usize) -> String {
+    fn has_address_in(&self, table: &UserTable, alias: &str, number: usize) -> String {
         if let Addressing::SystemColumn(rowid) = table.addressing {
             return format!("{alias}.{rowid} IN (SELECT value FROM json_each(${number}))");
         }
