@@ -6,9 +6,10 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
+use super::error::Invalid;
 use super::postgres::{ConnectionStringError, PostgresAddress};
 use super::tables::{self, OwnTable};
-use super::{Invalid, Secret};
+use super::value::Secret;
 
 const MAX_CONNECTIONS: usize = 64;
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::error::Invalid;
 use super::flink::{RestEndpoint, addresses, default_min_age, endpoints, validate_job_keys};
-use super::{Invalid, value};
+use super::value;
 use crate::storage::Address;
 
 /// One `[[checkpoints]]` entry: a folder in which Flink's jobs keep their checkpoints.

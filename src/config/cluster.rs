@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Invalid, Secret, value};
+use super::error::Invalid;
+use super::value::{self, Secret};
 
 /// etcd grants no shorter lease.
 const MIN_TTL: Duration = Duration::from_secs(2);

@@ -2,7 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::{CatalogConfig, Sections};
+use super::catalog::CatalogConfig;
+use super::sections::Sections;
 
 /// A short text that is the same for two configs if they have the same targets and rules. Comments,
 /// formatting, the values of secrets, and the settings of the database connection and of the service

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
-use super::value::SecretError;
-use super::{Invalid, Secret, value};
+use super::error::Invalid;
+use super::value::{self, Secret, SecretError};
 
 /// The `[leases]` section.
 #[derive(Clone, Debug, Deserialize)]

@@ -6,7 +6,8 @@ use std::time::Duration;
 use globset::{Glob, GlobMatcher};
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Invalid, value};
+use super::error::Invalid;
+use super::value;
 
 /// Which versions of a dataset are retained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::{Invalid, Secret};
+use super::error::Invalid;
+use super::value::Secret;
 use crate::storage::{S3Keys, S3Settings, parse_endpoint};
 
 /// How S3 is reached. What is left out comes from the standard AWS variables, profiles and roles.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Invalid, value};
+use super::error::Invalid;
+use super::value;
 
 /// One entry of `[[catalog.tables]]`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -5,29 +5,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::Pipeline;
-use crate::config::Sections;
-use crate::storage::{FolderGlob, GlobMatches};
-
-/// Where an entry comes from.
-#[derive(Clone, Debug, Default)]
-pub(crate) enum EntryOrigin {
-    /// The config or the flags name its folder.
-    #[default]
-    Written,
-    /// The glob of the entry with this name matches its folder.
-    Match(String),
-    /// It is a glob that has been expanded. It has no files of its own, but its `state` still
-    /// protects checkpoints.
-    Glob(GlobMessages),
-}
-
-/// What a run should say about the expansion of one glob.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct GlobMessages {
-    pub errors: Vec<String>,
-    pub notes: Vec<String>,
-}
+use super::pipeline::{EntryOrigin, GlobMessages, Pipeline};
+use crate::storage::{Address, FolderGlob, GlobMatches};
 
 impl Pipeline {
     /// Whether `output` has wildcards. It may still be the real name of a folder.
@@ -65,13 +44,16 @@ impl Pipeline {
 }
 
 /// The entries of a config, with the matches of each glob just before the glob itself.
-pub(in crate::config) fn expand(sections: &Sections) -> Vec<Pipeline> {
+/// `other_state` has the state folders of the config's other sections.
+pub(in crate::config) fn expand<'a>(
+    pipelines: &'a [Pipeline],
+    other_state: impl Iterator<Item = &'a Address>,
+) -> Vec<Pipeline> {
     let entries: Vec<_> =
-        sections.flink.iter().map(|entry| (entry, FolderGlob::resolve(&entry.output))).collect();
+        pipelines.iter().map(|entry| (entry, FolderGlob::resolve(&entry.output))).collect();
     let written = entries.iter().filter(|(_, glob)| glob.is_none());
     let written: HashSet<_> = written.map(|(entry, _)| entry.output.canonical()).collect();
-    let of_roots = sections.checkpoints.iter().flat_map(|root| &root.state);
-    let state = sections.flink.iter().flat_map(|entry| &entry.state).chain(of_roots);
+    let state = pipelines.iter().flat_map(|entry| &entry.state).chain(other_state);
     let state: HashSet<_> = state.map(|folder| folder.canonical()).collect();
 
     let (mut expanded, mut incomplete) = (Vec::new(), Vec::new());

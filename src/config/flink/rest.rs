@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
-use crate::config::{Invalid, Secret};
+use crate::config::error::Invalid;
+use crate::config::value::Secret;
 
 /// One cluster, written as its URL or as a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
