@@ -46,4 +46,16 @@ mod tests {
             base
         );
     }
+
+    #[test]
+    fn either_kind_of_target_from_flags_changes_the_fingerprint() {
+        let base = "/srv".as_ref();
+        let plain = Config::without_file(base).unwrap();
+        let (mut with_output, mut with_root) = (plain.clone(), plain.clone());
+        let pipeline = toml::from_str("output = 'out'\nstate = 'state'").unwrap();
+        with_output.add_pipeline(pipeline, base).unwrap();
+        with_root.add_checkpoints(toml::from_str("root = 'state'").unwrap(), base).unwrap();
+        assert_ne!(with_output.fingerprint(), plain.fingerprint());
+        assert_ne!(with_root.fingerprint(), plain.fingerprint());
+    }
 }

@@ -146,9 +146,8 @@ impl Config {
         base: &Path,
     ) -> Result<String, Invalid> {
         pipeline.validate(base)?;
-        self.fingerprint += " with flags";
         let name = self.sections.flink.push_mut(pipeline).target_name();
-        self.sections.share_object_access();
+        self.after_adding_target();
         Ok(name)
     }
 
@@ -160,8 +159,15 @@ impl Config {
     ) -> Result<String, Invalid> {
         self.sections.checkpoints.push(entry);
         checkpoints::validate(&mut self.sections.checkpoints, base)?;
-        self.sections.share_object_access();
+        self.after_adding_target();
         Ok(self.checkpoints[self.checkpoints.len() - 1].target_name())
+    }
+
+    /// A target from flags can have the name of one in the file, and other rules. So the fingerprint
+    /// changes, and its sweep is not taken for a sweep of the file's target.
+    fn after_adding_target(&mut self) {
+        self.fingerprint += " with flags";
+        self.sections.share_object_access();
     }
 }
 
