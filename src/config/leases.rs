@@ -8,6 +8,7 @@ use url::Url;
 
 use super::error::Invalid;
 use super::value::{self, Secret, SecretError};
+use crate::storage::{Address, AddressError};
 
 /// The `[leases]` section.
 #[derive(Clone, Debug, Deserialize)]
@@ -49,8 +50,8 @@ impl Default for LeasesConfig {
 enum LeaseRootError {
     #[error("a root is empty; name a folder")]
     Empty,
-    #[error("a root must be a local or mounted folder, not {scheme}://")]
-    NotLocal { scheme: String },
+    #[error("a root must be a local or mounted folder, such as /srv/lake or file:///srv/lake")]
+    NotLocal,
 }
 
 fn deserialize_roots<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Error> {
@@ -60,15 +61,16 @@ fn deserialize_roots<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>
 
 /// Parses a path or a `file:` URL.
 fn parse_root(text: &str) -> Result<PathBuf, LeaseRootError> {
-    if text.trim().is_empty() {
-        return Err(LeaseRootError::Empty);
+    match text.parse() {
+        Ok(Address::Local(path)) => Ok(decode_file_url(text).unwrap_or(path)),
+        Err(AddressError::Empty) => Err(LeaseRootError::Empty),
+        _ => Err(LeaseRootError::NotLocal),
     }
-    let not_local = |url: &Url| LeaseRootError::NotLocal { scheme: url.scheme().into() };
-    match text.parse::<Url>() {
-        Ok(url) if url.scheme() == "file" => url.to_file_path().map_err(|()| not_local(&url)),
-        Ok(url) if url.has_host() => Err(not_local(&url)),
-        _ => Ok(text.into()),
-    }
+}
+
+/// An [`Address`] takes `%20` literally, as Flink does. In a root's URL it stands for a space.
+fn decode_file_url(text: &str) -> Option<PathBuf> {
+    Url::parse(text).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
 }
 
 /// Why the API's token cannot be used.
@@ -112,5 +114,32 @@ impl LeasesConfig {
             return Err(TokenError::Malformed);
         }
         Ok(Some(token))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_root_is_a_path_or_a_file_url() {
+        for (text, path) in [
+            ("lake", "lake"),
+            ("lake:2", "lake:2"),
+            ("/srv/my%20lake", "/srv/my%20lake"),
+            ("file:/srv/lake", "/srv/lake"),
+            ("FILE://localhost/srv/lake", "/srv/lake"),
+            ("file:///srv/my%20lake/", "/srv/my lake"),
+        ] {
+            assert_eq!(parse_root(text).unwrap(), Path::new(path), "{text}");
+        }
+    }
+
+    #[test]
+    fn no_spelling_of_a_remote_folder_is_taken_for_a_relative_path() {
+        for text in ["hdfs:/x", "hdfs:///x", "hdfs://host/x", "s3:/b/x", "ftp:/x", "file://host/x"]
+        {
+            assert!(matches!(parse_root(text), Err(LeaseRootError::NotLocal)), "{text}");
+        }
     }
 }
