@@ -7,6 +7,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::error::Invalid;
+use super::pem::{PemFiles, TlsUse};
 use super::value::{self, Secret};
 
 /// etcd grants no shorter lease.
@@ -66,16 +67,15 @@ impl ClusterConfig {
         if let Some(password) = &mut self.password {
             password.resolve_path(base);
         }
-        let pem_files = [&mut self.ca_file, &mut self.cert_file, &mut self.key_file];
-        for path in pem_files.into_iter().flatten() {
-            *path = base.join(&path);
-        }
-        let needs_tls = self.ca_file.is_some() || self.cert_file.is_some();
+        let Self { ca_file, cert_file, key_file, .. } = self;
+        let tls = PemFiles { ca_file, cert_file, key_file }
+            .validate(base)
+            .map_err(|problem| Invalid::new("cluster.cert_file", problem))?;
         // etcd's own tools take several URLs in one string, with commas between them.
         let urls = self.etcd.iter().flat_map(|list| list.split(',')).map(str::trim);
         self.etcd = urls
             .filter(|url| !url.is_empty())
-            .map(|url| complete_url(url, needs_tls))
+            .map(|url| complete_url(url, tls))
             .collect::<Result<_, _>>()?;
         self.check_values()
     }
@@ -103,8 +103,6 @@ impl ClusterConfig {
             ("release_ownership_after", "write at least \"1s\"")
         } else if self.user.is_some() != self.password.is_some() {
             ("user", "`user` and `password` go together")
-        } else if self.cert_file.is_some() != self.key_file.is_some() {
-            ("cert_file", "`cert_file` and `key_file` go together")
         } else {
             return Ok(());
         };
@@ -113,15 +111,14 @@ impl ClusterConfig {
 }
 
 /// Returns `scheme://host:port`, with etcd's defaults for the parts that `text` leaves out.
-fn complete_url(text: &str, needs_tls: bool) -> Result<String, Invalid> {
+fn complete_url(text: &str, tls: TlsUse) -> Result<String, Invalid> {
     let invalid = |problem: String| Invalid::new("cluster.etcd", problem);
     // This comes first, because the other messages quote the text.
     if text.contains('@') {
         return Err(invalid("a URL cannot hold a login; use `user` and `password`".into()));
     }
     let malformed = || invalid(format!("{text:?} is not a URL such as \"http://127.0.0.1:2379\""));
-    let default_scheme = if needs_tls { "https" } else { "http" };
-    let (scheme, rest) = text.split_once("://").unwrap_or((default_scheme, text));
+    let (scheme, rest) = text.split_once("://").unwrap_or((tls.default_scheme(), text));
     // Parsed as http or https, a URL would lose a port of 80 or 443, and then get etcd's default.
     let url = Url::parse(&format!("etcd://{rest}")).map_err(|_| malformed())?;
     if !matches!(url.path(), "" | "/") || url.query().is_some() {
@@ -129,7 +126,7 @@ fn complete_url(text: &str, needs_tls: bool) -> Result<String, Invalid> {
     }
     let (host, port) = (url.host_str().ok_or_else(malformed)?, url.port().unwrap_or(DEFAULT_PORT));
     match scheme.to_lowercase().as_str() {
-        "http" if needs_tls => {
+        "http" if tls == TlsUse::Required => {
             Err(invalid(format!("{text:?} would not use the certificates; write https://")))
         }
         scheme @ ("http" | "https") => Ok(format!("{scheme}://{host}:{port}")),
@@ -164,6 +161,7 @@ mod tests {
             ("etcd = 'a'\nlease_ttl = '1s'", "cluster.lease_ttl"),
             ("etcd = 'a'\nreplica = ''", "cluster.replica"),
             ("etcd = 'a'\npassword = 'hunter2'", "go together"),
+            ("etcd = 'a'\nkey_file = 'key'", "cluster.cert_file"),
         ] {
             let said = load(text).unwrap_err().to_string();
             assert!(said.contains(cause) && !said.contains("hunter2"), "{text}: {said}");

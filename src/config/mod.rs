@@ -9,6 +9,7 @@ pub(crate) mod flink;
 pub(crate) mod http;
 pub mod leases;
 mod mistake;
+mod pem;
 mod postgres;
 mod quarantine;
 mod retention;

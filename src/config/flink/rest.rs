@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
 use crate::config::error::Invalid;
+use crate::config::pem::{PemFiles, TlsUse};
 use crate::config::value::Secret;
 
 /// One cluster, written as its URL or as a table.
@@ -32,13 +33,13 @@ impl RestEndpoint {
     /// which may hold a password.
     pub(super) fn validate(&mut self, base: &Path) -> Result<(), Invalid> {
         let invalid = |problem| Invalid::new("rest", problem);
-        let uses_certificates = self.ca_file.is_some() || self.cert_file.is_some();
+        let Self { ca_file, cert_file, key_file, .. } = self;
+        let tls = PemFiles { ca_file, cert_file, key_file }.validate(base).map_err(invalid)?;
         let typed = self.url.trim();
-        let default_scheme = if uses_certificates { "https" } else { "http" };
         let with_scheme = if typed.contains("://") {
             typed.into()
         } else {
-            format!("{default_scheme}://{typed}")
+            format!("{}://{typed}", tls.default_scheme())
         };
         let mut url = Url::parse(&with_scheme)
             .ok()
@@ -46,20 +47,13 @@ impl RestEndpoint {
             .ok_or_else(|| invalid("write a URL such as \"http://jobmanager:8081\""))?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(invalid("a URL cannot hold a login; use `token`"));
-        } else if uses_certificates && url.scheme() == "http" {
+        } else if tls == TlsUse::Required && url.scheme() == "http" {
             return Err(invalid("an http:// URL would not use the certificates; write https://"));
-        } else if self.cert_file.is_some() != self.key_file.is_some() {
-            return Err(invalid("`cert_file` and `key_file` go together"));
         }
         // An address that was copied from the web UI ends in something like `/#/overview`.
         url.set_fragment(None);
         self.url = url.as_str().trim_end_matches('/').into();
         self.token.iter_mut().for_each(|token| token.resolve_path(base));
-        for path in
-            [&mut self.ca_file, &mut self.cert_file, &mut self.key_file].into_iter().flatten()
-        {
-            *path = base.join(&path);
-        }
         Ok(())
     }
 }
