@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-use super::table;
+use super::table::table;
 use crate::report::{JobState, JobUsage, Plain};
 
 /// How many jobs are shown without `--verbose`, and how many other folders of each.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{amount, table};
+use super::table::{amount, table};
 use crate::report::{Amount, JobActivity, PassKind, Plain, Report, TargetSummary, first_few};
 
 /// How many targets are named above the messages that they share.
