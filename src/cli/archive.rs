@@ -8,6 +8,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 use serde_json::json;
 
+use super::stdout::{Pipe, check_write};
 use super::which_run::WhichRun;
 use super::{Failure, Global, render};
 use crate::catalog::Catalog;
@@ -106,15 +107,8 @@ fn export(catalog: &mut Catalog, selected: &[ArchivedRun]) -> Result<ExitCode, F
                 serde_json::to_writer(&mut stdout, &row)?;
                 writeln!(stdout)
             });
-            match written.and_then(|()| stdout.flush()) {
-                Ok(()) => {}
-                // A reader such as `head` closes the pipe once it has all that it wants.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    return Ok(ExitCode::SUCCESS);
-                }
-                Err(error) => {
-                    return Err(Failure::failed(format!("cannot write the output: {error}")));
-                }
+            if check_write(written.and_then(|()| stdout.flush()))? == Pipe::Closed {
+                return Ok(ExitCode::SUCCESS);
             }
         }
     }

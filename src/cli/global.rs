@@ -7,6 +7,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::failure::Failure;
+use super::stdout::check_write;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
@@ -45,12 +46,6 @@ impl Global {
                 .and_then(|()| writeln!(stdout)),
             false => stdout.write_all(text().as_bytes()),
         };
-        match written.and_then(|()| stdout.flush()) {
-            // A reader such as `head` closes the pipe once it has all that it wants.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Failure::failed(format!("cannot write the output: {error}")))
-            }
-            _ => Ok(()),
-        }
+        check_write(written.and_then(|()| stdout.flush())).map(drop)
     }
 }

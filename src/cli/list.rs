@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
 
 use super::args::SweepArgs;
+use super::stdout::check_write;
 use super::{Failure, Global, exit_code, render};
 use crate::catalog::Catalog;
 use crate::report::Plain;
@@ -37,14 +38,7 @@ pub(super) fn run(global: &Global, args: &SweepArgs) -> Result<ExitCode, Failure
         selection.plan(&mut Catalog::open_read_only(&config.catalog)?, options, control)?;
 
     let output = output.into_inner().unwrap_or_else(PoisonError::into_inner);
-    match output.and_then(|mut stdout| stdout.flush()) {
-        // A reader such as `head` closes the pipe once it has all that it wants.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::failed(format!("cannot write the output: {error}")))
-        }
-        _ => {
-            let _ = write!(io::stderr(), "{}", render::report(&report, global.verbose));
-            Ok(exit_code(report.status))
-        }
-    }
+    check_write(output.and_then(|mut stdout| stdout.flush()))?;
+    let _ = write!(io::stderr(), "{}", render::report(&report, global.verbose));
+    Ok(exit_code(report.status))
 }

@@ -13,6 +13,7 @@ mod render;
 mod serve;
 mod settings;
 mod status;
+mod stdout;
 mod suggest;
 mod target_flags;
 mod terminal;
