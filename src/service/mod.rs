@@ -22,6 +22,8 @@ mod replica;
 mod metrics;
 mod page;
 
+mod wording;
+
 mod status;
 
 mod overview;

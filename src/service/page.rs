@@ -2,22 +2,16 @@
 
 mod runs;
 mod targets;
+mod text;
 
 use bytesize::ByteSize;
-use indicatif::HumanCount;
-use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use self::text::format_count;
 use super::overview::CatalogOverview;
 use super::status::ServiceStatus;
 use crate::catalog::RunKind;
 use crate::report::Plain;
-
-/// HTML escaping leaves bidirectional controls alone, so all text from users goes through [`Plain`].
-impl Render for Plain<'_> {
-    fn render_to(&self, buffer: &mut String) {
-        self.to_string().render_to(buffer);
-    }
-}
 
 pub(super) fn render(status: &ServiceStatus) -> Markup {
     let ServiceStatus { replica, overview, .. } = status;
@@ -87,8 +81,4 @@ fn findings(overview: &CatalogOverview) -> Markup {
             } }
         }
     }
-}
-
-fn format_count(count: u64) -> String {
-    HumanCount(count).to_string()
 }

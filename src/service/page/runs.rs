@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use super::format_count;
+use super::text::format_count;
 use crate::catalog::{RunKind, RunRecord};
 use crate::report::Plain;
 use crate::service::overview::{CatalogOverview, FINAL_STATUSES};

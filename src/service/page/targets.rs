@@ -6,13 +6,14 @@ use std::fmt::Write;
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::format_count;
+use super::text::format_count;
 use crate::catalog::RunKind;
 use crate::report::{
     Amount, JobActivity, PassKind, Plain, Status, TREND_LENGTH, TargetSummary, TrendPoint, counted,
 };
 use crate::service::overview::{CatalogOverview, TargetStatus};
-use crate::service::status::{ServiceStatus, span};
+use crate::service::status::ServiceStatus;
+use crate::service::wording::span;
 use crate::time::Timestamp;
 
 /// How many errors, refusals or warnings of one target are shown.
