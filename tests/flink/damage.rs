@@ -143,6 +143,17 @@ fn an_unreadable_snapshot_stops_only_the_pipelines_that_list_it_and_have_not_ret
 }
 
 #[test]
+fn retiring_a_folder_does_not_excuse_a_damaged_savepoint_in_it_that_is_named_like_a_checkpoint() {
+    let site = Site::live();
+    let orphan = site.orphan();
+    site.write(format!("state/{JOB_B}/chk-backup/_metadata"), b"damaged", 10 * DAY);
+    site.set(&format!("retired = '{JOB_B}'"));
+    site.stops(1).says("chk-backup");
+    site.set(&format!("retired = '{JOB_B}/chk-backup'"));
+    site.sweeps(&[&orphan]);
+}
+
+#[test]
 fn a_checkpoint_that_flink_was_discarding_is_no_damage() {
     let site = Site::new();
     let gone = Stream::File("file:/flink/chk-1/sink-state".into(), 10);

@@ -13,7 +13,7 @@ use super::group::into_jobs;
 use super::job::Job;
 use super::retired::Retirements;
 use crate::flink::snapshots::{
-    self, Damage, Index, Snapshot, StateError, StateFileIndex, StateFolder,
+    self, Damage, Index, Snapshot, StateError, StateFileIndex, StateFolder, checkpoint_id,
 };
 use crate::report::Pass;
 use crate::storage::{Address, Stop};
@@ -114,9 +114,7 @@ impl StateFolders {
         retired: &Retirements,
     ) -> Vec<&'a StateError> {
         let is_retired = |snapshot: &Path, completed: Timestamp| {
-            let is_checkpoint = snapshot
-                .file_name()
-                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"chk-"));
+            let is_checkpoint = snapshot.file_name().and_then(checkpoint_id).is_some();
             let folders = snapshot.ancestors().take(if is_checkpoint { 2 } else { 1 });
             folders.into_iter().any(|folder| retired.ends_folder(folder, completed))
         };
