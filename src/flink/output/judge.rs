@@ -112,7 +112,7 @@ fn claim_of(
     is_forced: bool,
 ) -> Option<Claim<OutputReason>> {
     match evidence_of(output, is_forced) {
-        Ok(evidence) => evidence.facts.claim(file),
+        Ok(evidence) => evidence.facts.claim_on_unnamed(file),
         Err(why) => Some(Claim::Unproved(why)),
     }
 }

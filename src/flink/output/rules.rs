@@ -104,11 +104,8 @@ impl TreeFacts {
         })
     }
 
-    /// What speaks against purging a file from the quarantine.
-    pub fn claim(&self, file: FileFacts<'_>) -> Option<Claim<OutputReason>> {
-        if let Some(snapshot) = file.named_by {
-            return Some(Claim::Needed(OutputReason::Named(Arc::clone(snapshot))));
-        }
+    /// What speaks against purging a file that no snapshot names from the quarantine.
+    pub fn claim_on_unnamed(&self, file: FileFacts<'_>) -> Option<Claim<OutputReason>> {
         let objection = self.job_objection(file).or_else(|| self.writer_of(file, true).err())?;
         // A job that turns out to be alive commits the file only if it is back before its next checkpoint.
         let is_alive = matches!(&objection, OutputReason::CouldBeOwned { job, .. }
