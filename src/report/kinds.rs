@@ -50,7 +50,7 @@ pub enum Outcome {
     Restored,
     /// An expired holder's file was made ready for a successor.
     Recovered,
-    /// It was held back.
+    /// It was kept.
     Held,
     /// Something else removed it first.
     AlreadyGone,

@@ -78,7 +78,7 @@ impl OutputEvidence {
         let liveness_facts =
             LivenessFacts { now, min_age, retired: &remembered.retired, clusters: &clusters };
         let liveness = liveness_facts.judge(&with_signs);
-        let proofs: Vec<_> =
+        let certainties: Vec<_> =
             placed.iter().map(|(job, _)| liveness_facts.end_certainty(job)).collect();
 
         let untracked =
@@ -112,8 +112,10 @@ impl OutputEvidence {
         };
         let keys: HashSet<_> = placed.iter().map(|(job, _)| &job.key).collect();
         evidence.memory.jobs.retain(|key, _| keys.contains(key));
-        for (((job, placement), liveness), proof) in placed.into_iter().zip(liveness).zip(proofs) {
-            evidence.add_job(job, placement, liveness, proof);
+        for (((job, placement), liveness), certainty) in
+            placed.into_iter().zip(liveness).zip(certainties)
+        {
+            evidence.add_job(job, placement, liveness, certainty);
         }
         evidence.find_missed_files(tree, sources.named);
         // If every cluster has listed its jobs, there is no unknown writer to watch for.
@@ -128,13 +130,13 @@ impl OutputEvidence {
         job: &Job,
         mut placement: Placement,
         liveness: Liveness,
-        proof: EndCertainty,
+        certainty: EndCertainty,
     ) {
         let (facts, last_snapshot_at) = (&mut self.facts, job.last_snapshot_at());
         let memory = self.memory.jobs.entry(job.key.clone()).or_default();
         memory.observe(last_snapshot_at, self.memory.clusters.is_running(job));
         if matches!(liveness, Liveness::Ended(_)) {
-            memory.count_as_ended(facts.now, last_snapshot_at, proof);
+            memory.count_as_ended(facts.now, last_snapshot_at, certainty);
         }
         if placement.proved.is_empty() && placement.has_idle_sink {
             placement.proved = memory.bases.iter().map(PathBuf::from).collect();
@@ -153,7 +155,7 @@ impl OutputEvidence {
         self.revivals.extend(memory.revivals.iter().map(revival));
         facts.latest_snapshot_at = facts.latest_snapshot_at.max(last_snapshot_at);
 
-        let speaks_until = match &liveness {
+        let covers_files_until = match &liveness {
             Liveness::Ended(EndReason::StoppedWithSavepoint) => last_snapshot_at,
             Liveness::Ended(EndReason::Restored { successor_snapshot_at, .. }) => {
                 *successor_snapshot_at
@@ -164,10 +166,13 @@ impl OutputEvidence {
             }
             _ => NEVER,
         };
-        let writer = ProvedWriter { job: Arc::clone(&job.name), last_snapshot_at, speaks_until };
+        let writer =
+            ProvedWriter { job: Arc::clone(&job.name), last_snapshot_at, covers_files_until };
         for base in placement.proved {
             let best = facts.writers.entry(base).or_insert_with(|| writer.clone());
-            if (best.speaks_until, best.last_snapshot_at) < (speaks_until, last_snapshot_at) {
+            if (best.covers_files_until, best.last_snapshot_at)
+                < (covers_files_until, last_snapshot_at)
+            {
                 *best = writer.clone();
             }
         }

@@ -60,8 +60,8 @@ pub(super) struct EndedPeriod {
     pub last_sweep: Timestamp,
     /// The job's last snapshot at that time.
     pub last_snapshot_at: Timestamp,
-    #[serde(default)]
-    proof: EndCertainty,
+    #[serde(default, rename = "proof")]
+    certainty: EndCertainty,
 }
 
 impl JobMemory {
@@ -72,7 +72,7 @@ impl JobMemory {
             return;
         };
         // A restored job writes the records after its snapshot again, so it misses no file.
-        let was_restored = match period.proof {
+        let was_restored = match period.certainty {
             EndCertainty::Recorded => true,
             EndCertainty::Unlisted => is_running,
             EndCertainty::Inferred => false,
@@ -88,9 +88,10 @@ impl JobMemory {
         &mut self,
         now: Timestamp,
         last_snapshot_at: Timestamp,
-        proof: EndCertainty,
+        certainty: EndCertainty,
     ) {
         let first_sweep = self.ended.map_or(now, |period| period.first_sweep);
-        self.ended = Some(EndedPeriod { first_sweep, last_sweep: now, last_snapshot_at, proof });
+        self.ended =
+            Some(EndedPeriod { first_sweep, last_sweep: now, last_snapshot_at, certainty });
     }
 }

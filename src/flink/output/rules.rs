@@ -49,7 +49,7 @@ pub(super) struct ProvedWriter {
     pub job: Arc<str>,
     pub last_snapshot_at: Timestamp,
     /// A later file cannot be this job's, so its snapshots say nothing of that file.
-    pub speaks_until: Timestamp,
+    pub covers_files_until: Timestamp,
 }
 
 /// What is known of one temporary file.
@@ -145,8 +145,8 @@ impl TreeFacts {
         is_forced: bool,
     ) -> Result<Option<&ProvedWriter>, OutputReason> {
         let writers = file.folder.ancestors().filter_map(|above| self.writers.get(above));
-        match writers.max_by_key(|writer| writer.speaks_until) {
-            Some(writer) if self.is_stopped || file.modified <= writer.speaks_until => {
+        match writers.max_by_key(|writer| writer.covers_files_until) {
+            Some(writer) if self.is_stopped || file.modified <= writer.covers_files_until => {
                 Ok(Some(writer))
             }
             Some(writer) => Err(OutputReason::AfterLastSnapshot(Arc::clone(&writer.job))),
