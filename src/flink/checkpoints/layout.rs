@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::flink::format::file_name::{checked_by, split_in_progress};
 use crate::flink::format::uuid;
 use crate::flink::jobs::{folder_name, has_random_id};
 use crate::flink::snapshots::{METADATA, checkpoint_id};
@@ -66,16 +67,15 @@ impl FlinkName {
         if let Some(upload) = UploadName::of(name) {
             return (upload.target == METADATA).then_some(Self::UnfinishedMetadata);
         }
-        let name = name.as_encoded_bytes();
-        let checked = name.strip_prefix(b".").and_then(|rest| rest.strip_suffix(b".crc"));
-        let name = checked.unwrap_or(name);
-        let exact_uuid = |text: &[u8]| uuid::whole(text).filter(|_| text.len() == uuid::LEN);
-        if name == METADATA.as_bytes() {
+        let name = checked_by(name).unwrap_or(name);
+        if name == METADATA {
             Some(Self::Metadata)
-        } else if let Some(rest) = name.strip_prefix(b"._metadata.inprogress.") {
-            exact_uuid(rest).map(|_| Self::UnfinishedMetadata)
+        } else if let Some((finished, _)) = split_in_progress(name) {
+            (finished == METADATA.as_bytes()).then_some(Self::UnfinishedMetadata)
         } else {
-            exact_uuid(name).map(Self::State)
+            uuid::whole(name.as_encoded_bytes())
+                .filter(|_| name.len() == uuid::LEN)
+                .map(Self::State)
         }
     }
 }

@@ -1,8 +1,9 @@
-//! Flink's bytes: the structure of `_metadata`, and what a piece of state mentions.
+//! Flink's bytes: the names of its files, the structure of `_metadata`, and what a piece of state mentions.
 //!
 //! Everything here streams, and uses nothing else of this crate, so that the fuzzer can build it alone.
 
 mod buckets;
+pub(crate) mod file_name;
 mod java;
 pub(crate) mod metadata;
 mod reference;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 
+use crate::flink::format::file_name::{checked_by, split_in_progress};
 use crate::flink::format::uploads::UploadId;
 use crate::flink::format::uuid::{self, LEN, MARKER};
 use crate::storage::UploadName;
@@ -27,13 +28,13 @@ pub(super) struct TemporaryName {
 impl TemporaryName {
     /// For a file that [`Self::in_folder`] has accepted.
     pub fn of(name: &OsStr) -> Option<Self> {
-        let (finished, id) = split(name).or_else(|| split_on_s3(name))?;
+        let (finished, id) = split_in_progress(name).or_else(|| split_on_s3(name))?;
         Some(Self { id, bucket: uuid::last_in(finished) })
     }
 
     /// The name of any file, if Flink makes such a temporary or checksum file on this kind of store.
     pub fn in_folder(folder: &Path, name: &OsStr, is_on_s3: bool) -> Option<Self> {
-        let is_temporary = split(checked_by(name).unwrap_or(name)).is_some()
+        let is_temporary = split_in_progress(checked_by(name).unwrap_or(name)).is_some()
             || is_on_s3
                 && (name.len() != LEN || upload_of_native_tails(folder).is_some())
                 && split_on_s3(name).is_some();
@@ -47,13 +48,8 @@ impl TemporaryName {
 
     /// The name that a temporary file gets when it is committed.
     pub fn finished_name(name: &OsStr) -> Option<&OsStr> {
-        split(name).map(|(finished, _)| OsStr::from_bytes(finished))
+        split_in_progress(name).map(|(finished, _)| OsStr::from_bytes(finished))
     }
-}
-
-fn split(name: &OsStr) -> Option<(&[u8], u128)> {
-    let (rest, id) = name.as_bytes().strip_prefix(b".")?.split_last_chunk::<LEN>()?;
-    Some((rest.strip_suffix(MARKER)?, uuid::whole(id)?))
 }
 
 /// The finished name, as far as it is known, and the uuid of an upload or a tail.
@@ -103,11 +99,6 @@ pub(super) fn upload_of_native_tails(folder: &Path) -> Option<&OsStr> {
         .filter(|_| folder.parent().is_some_and(|parent| parent.ends_with(".incomplete")))
 }
 
-/// The file that a checksum file is for. Hadoop's local file system writes `.NAME.crc` beside `NAME`.
-pub(super) fn checked_by(name: &OsStr) -> Option<&OsStr> {
-    name.as_bytes().strip_prefix(b".")?.strip_suffix(b".crc").map(OsStr::from_bytes)
-}
-
 /// The place of a file among those of one `FileSink` bucket, from a name such as `part-UUID-7.json`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct PartNumber {
@@ -119,7 +110,7 @@ impl PartNumber {
     /// `None` for the files of other sinks, which use a number again after a restore, and for the
     /// results of compaction, which take the name of one of their inputs.
     pub fn of(name: &OsStr) -> Option<Self> {
-        let name = split(name).map_or(name.as_bytes(), |(finished, _)| finished);
+        let name = split_in_progress(name).map_or(name.as_bytes(), |(finished, _)| finished);
         let start = name.windows(LEN).rposition(|text| uuid::whole(text).is_some())?;
         let after_uuid = name[start + LEN..].strip_prefix(b"-")?;
         let (digits, suffix) =

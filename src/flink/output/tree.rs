@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::name::{self, PartNumber, TemporaryName};
 use crate::files::Quarantined;
+use crate::flink::format::file_name::checked_by;
 use crate::flink::format::uploads::UploadId;
 use crate::flink::format::uuid;
 use crate::flink::snapshots::IndexBuilder;
@@ -152,7 +153,7 @@ fn folder_filter<'a>(
 fn pair_checksums(files: &mut Vec<ListedFile>) -> HashMap<u128, Timestamp> {
     let mut times = HashMap::default();
     for folder in files.chunk_by(ListedFile::is_in_same_folder) {
-        for checked in folder.iter().filter_map(|file| name::checked_by(file.name())) {
+        for checked in folder.iter().filter_map(|file| checked_by(file.name())) {
             if let Ok(found) = folder.binary_search_by(|file| file.name().cmp(checked)) {
                 times.extend(
                     TemporaryName::of(checked).map(|name| (name.id, folder[found].modified)),
@@ -163,7 +164,7 @@ fn pair_checksums(files: &mut Vec<ListedFile>) -> HashMap<u128, Timestamp> {
     let has_its_file = |checked: &OsStr| {
         TemporaryName::of(checked).is_some_and(|name| times.contains_key(&name.id))
     };
-    files.retain(|file| name::checked_by(file.name()).is_none_or(has_its_file));
+    files.retain(|file| checked_by(file.name()).is_none_or(has_its_file));
     times
 }
 
