@@ -4,6 +4,7 @@ mod contents;
 mod error;
 mod folders;
 mod index;
+mod mentions;
 mod read;
 mod scan;
 mod state_files;

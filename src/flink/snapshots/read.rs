@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::contents::{Contents, MissingFile, bytes_as_path};
+use super::contents::{Contents, MissingFile};
 use super::error::{Damage, METADATA};
 use super::index::Index;
+use super::mentions::bytes_as_path;
 use crate::flink::format::metadata::{self, StateFile, StateOwner, Visitor};
 use crate::flink::format::uuid;
 use crate::storage::{Root, Stat, Stop, if_present};
