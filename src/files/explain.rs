@@ -23,9 +23,9 @@ pub(crate) fn failure(root: &Address, error: impl Display) -> Action {
 fn canonical_subject(subject: &str) -> Option<PathBuf> {
     let address: Address = subject.parse().ok()?;
     let Address::Local(path) = &address else { return Some(address.canonical()) };
-    let path = std::path::absolute(path).ok()?;
     match path.is_dir() {
-        true => Some(storage::resolve(&path)),
-        false => Some(storage::resolve(path.parent()?).join(path.file_name()?)),
+        true => Some(storage::resolve(path)),
+        // Setting the name again drops a slash at the end.
+        false => Some(storage::resolve_folder(&path.with_file_name(path.file_name()?))),
     }
 }

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use super::error::{Error, ErrorKind, Result};
 use crate::catalog::leases::Generation;
 use crate::config::{Config, Database};
+pub(crate) use crate::storage::resolve_folder;
 use crate::storage::{self, QUARANTINE_FOLDER, sandbox};
 
 /// A temporary file is called `.NAME.leased.GENERATION`.
@@ -138,18 +139,6 @@ fn innermost_root(roots: &[PathBuf], path: &Path) -> Option<(PathBuf, PathBuf)> 
     let matches = roots.iter().filter_map(|root| Some((root, path.strip_prefix(root).ok()?)));
     let (root, relative) = matches.min_by_key(|(_, relative)| relative.iter().count())?;
     Some((root.clone(), relative.components().collect()))
-}
-
-/// Makes a path absolute, and resolves the links and `..` in its folder. If the last part is a link,
-/// it is not followed.
-pub(crate) fn resolve_folder(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    match (path.parent(), path.file_name()) {
-        (Some(folder), Some(name)) if !path.to_string_lossy().ends_with('/') => {
-            storage::resolve(folder).join(name)
-        }
-        _ => path,
-    }
 }
 
 fn invalid(path: &Path, problem: &str) -> Error {

@@ -135,6 +135,18 @@ pub(crate) fn resolve(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolve_from).unwrap_or(path.clone())
 }
 
+/// Makes a path absolute, and resolves the links and `..` in its folder. If the last part is a link,
+/// it is not followed.
+pub(crate) fn resolve_folder(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) if !path.to_string_lossy().ends_with('/') => {
+            resolve(folder).join(name)
+        }
+        _ => path,
+    }
+}
+
 impl FromStr for Address {
     type Err = AddressError;
 

@@ -23,7 +23,7 @@ mod tree;
 mod walk;
 mod workers;
 
-pub(crate) use address::{Address, AddressError, resolve};
+pub(crate) use address::{Address, AddressError, resolve, resolve_folder};
 pub(crate) use batch::{Batch, QUARANTINE_FOLDER};
 pub(crate) use folder::Folder;
 pub(crate) use glob::{FolderGlob, GlobMatches};
