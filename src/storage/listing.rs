@@ -17,6 +17,11 @@ pub(super) const LARGE_LISTING: usize = 200_000;
 /// Called before each folder is listed and each block is read. Once it returns true, the work fails.
 pub(crate) type Stop<'a> = &'a (dyn Fn() -> bool + Sync);
 
+/// Fails if the run has been stopped.
+pub(crate) fn check_stop(stop: Stop<'_>) -> io::Result<()> {
+    if stop() { Err(io::Error::other("the run was stopped")) } else { Ok(()) }
+}
+
 /// Chooses the files that a walk lists. It is called with the path of each folder, and returns the
 /// function that is asked about the name of each regular file in it.
 pub(crate) type Filter<'a> = dyn Fn(&Path) -> Box<dyn FnMut(&OsStr) -> bool + 'a> + Sync + 'a;

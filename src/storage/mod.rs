@@ -28,7 +28,7 @@ pub(crate) use batch::{Batch, QUARANTINE_FOLDER};
 pub(crate) use folder::Folder;
 pub(crate) use glob::{FolderGlob, GlobMatches};
 pub(crate) use listing::{
-    EntryKind, ListedFile, Listing, Stat, Stop, if_present, is_skipped_folder,
+    EntryKind, ListedFile, Listing, Stat, Stop, check_stop, if_present, is_skipped_folder,
 };
 pub(crate) use local::{Links, LocalFolder, open as open_local};
 pub(crate) use object_access::{ObjectAccess, S3Keys, S3Settings};

@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use super::batch::QUARANTINE_FOLDER;
 use super::folder::Handle;
 use super::listing::{
-    EntryKind, Filter, FolderNames, LARGE_LISTING, ListedFile, Listing, Stat, Stop, if_present,
-    is_skipped_folder,
+    EntryKind, Filter, FolderNames, LARGE_LISTING, ListedFile, Listing, Stat, Stop, check_stop,
+    if_present, is_skipped_folder,
 };
 use super::workers::Workers;
 use crate::sync::lock;
@@ -80,9 +80,8 @@ impl Walk<'_, '_> {
     ) {
         let mut listing = Listing { folders: vec![path.as_path().into()], ..Listing::default() };
         let listed = opened.and_then(|folder| {
-            if (self.stop)() {
-                return Err(io::Error::other("the run was stopped"));
-            } else if depth > MAX_DEPTH {
+            check_stop(self.stop)?;
+            if depth > MAX_DEPTH {
                 return Err(io::Error::other(format!("it lies over {MAX_DEPTH} folders deep")));
             }
             self.list(&folder, &mut listing, |name| {

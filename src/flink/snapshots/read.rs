@@ -15,7 +15,7 @@ use super::index::Index;
 use super::mentions::bytes_as_path;
 use crate::flink::format::metadata::{self, StateFile, StateOwner, Visitor};
 use crate::flink::format::uuid;
-use crate::storage::{Root, Stat, Stop, if_present};
+use crate::storage::{Root, Stat, Stop, check_stop, if_present};
 
 /// The folders of a job in which its checkpoints share files.
 pub(super) const SHARED_FOLDERS: [&str; 2] = ["shared", "taskowned"];
@@ -215,9 +215,7 @@ struct Stoppable<'a> {
 
 impl Read for Stoppable<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match (self.stop)() {
-            true => Err(io::Error::other("the run was stopped")),
-            false => self.bytes.read(buffer),
-        }
+        check_stop(self.stop)?;
+        self.bytes.read(buffer)
     }
 }

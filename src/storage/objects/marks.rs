@@ -20,7 +20,7 @@ use super::prefix::{Prefix, is_plain};
 use super::purge::purge;
 use super::requests::KEYS_PER_DELETE;
 use crate::storage::batch::{Batch, QUARANTINE_FOLDER};
-use crate::storage::listing::{ListedFile, Listing, Stop, copy_of, if_present};
+use crate::storage::listing::{ListedFile, Listing, Stop, check_stop, copy_of, if_present};
 use crate::storage::object_address::Provider;
 use crate::storage::store::{Operation, Quarantine, SkipReason};
 use crate::storage::workers::Workers;
@@ -124,10 +124,8 @@ impl MarkQuarantine {
 
     fn read_batch(&self, batch: Batch, stop: Stop<'_>) -> io::Result<Listing> {
         let listing = Mutex::new(ListingBuilder::default());
-        let add = |key: &String| {
-            if stop() {
-                return Err(io::Error::other("the run was stopped"));
-            }
+        let add = |key: &String| -> io::Result<()> {
+            check_stop(stop)?;
             let (marks, mut listing) = (self.read_list(key)?, lock(&listing));
             for in_folder in marks.chunk_by(|a, b| split_path(&a.path).0 == split_path(&b.path).0) {
                 let files = in_folder.iter().map(|mark| {

@@ -14,7 +14,7 @@ use foldhash::HashSet;
 
 use super::client::ObjectClient;
 use super::pages::{Object, Page, Pages, Query};
-use crate::storage::listing::Stop;
+use crate::storage::listing::{Stop, check_stop};
 use crate::storage::object_address::Provider;
 use crate::storage::workers::REMOTE_CALLS;
 
@@ -106,9 +106,8 @@ impl<'a> Scan<'a> {
             (self.visit)(&page.objects[..end.unwrap_or(page.objects.len())]);
             if end.is_some() || pages.is_done() || self.failure.get().is_some() {
                 return Ok(());
-            } else if (self.stop)() {
-                return Err(io::Error::other("the run was stopped"));
             }
+            check_stop(self.stop)?;
             self.spare_requests.fetch_add(2, Relaxed);
             let second_half = self
                 .split(&mut range, &page.objects)?

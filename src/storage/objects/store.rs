@@ -18,7 +18,8 @@ use super::uploads::{Upload, UploadName};
 use crate::storage::address::Address;
 use crate::storage::folder::remove_deepest_first;
 use crate::storage::listing::{
-    DirEntry, EntryKind, Filter, ListedFile, Listing, Stat, Stop, if_present, is_skipped_folder,
+    DirEntry, EntryKind, Filter, ListedFile, Listing, Stat, Stop, check_stop, if_present,
+    is_skipped_folder,
 };
 use crate::storage::object_address::{ObjectAddress, Provider};
 use crate::storage::store::{Quarantine, Store};
@@ -121,9 +122,9 @@ impl ObjectStore {
 
     fn list_everything(&self, stop: Stop<'_>, filter: &Filter<'_>) -> io::Result<Listing> {
         let listing = Mutex::default();
-        let add_upload = |upload: &Upload| match stop() {
-            true => Err(io::Error::other("the run was stopped")),
-            false => self.add_upload(upload, filter, &listing),
+        let add_upload = |upload: &Upload| {
+            check_stop(stop)?;
+            self.add_upload(upload, filter, &listing)
         };
         // Uploads come first, so that one which is completed meanwhile is seen in one form or the other.
         let uploads = self.uploads()?;
