@@ -20,10 +20,14 @@ pub(crate) use self::kinds::name_methods;
 pub use self::kinds::{Outcome, PassKind, Status};
 pub(crate) use self::pass::Reason;
 pub use self::pass::{Example, Finding, HeldGroup, Pass};
+pub(crate) use self::summary::CHANGED_SINCE_MARKED;
 pub use self::summary::TargetSummary;
 pub(crate) use self::trend::{TREND_LENGTH, TargetTrend, TrendPoint};
 pub(crate) use self::wording::{counted, first_few};
 use crate::time::Timestamp;
+
+/// Who the history says ran a sweep from the command line. No replica can have this name.
+pub(crate) const SHELL_ORIGIN: &str = "shell";
 
 /// The number of a run in the catalog's history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

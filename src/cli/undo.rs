@@ -10,7 +10,7 @@ use super::{Failure, Global, exit_code, render};
 use crate::catalog::{Catalog, RunRecord};
 use crate::config::{Config, Database};
 use crate::files::UndoFiles;
-use crate::report::{Outcome, Plain, Report, RunId, Status, shell_flag};
+use crate::report::{Outcome, Pass, Plain, Report, RunId, Status, shell_flag};
 use crate::run::RunKey;
 use crate::storage::{Address, FolderGlob};
 use crate::sweep::{self, Selection, UndoFailure, UndoRequest, Undone};
@@ -131,7 +131,7 @@ fn nothing_left(run: Option<RunId>, record: Option<RunRecord>, knows_a_folder: b
 pub(super) fn hint(global: &Global, targets: &TargetFlags, report: &Report) -> String {
     let moved = report.passes.iter().any(|pass| pass.total(Outcome::Quarantined).count > 0);
     let archived =
-        report.passes.iter().any(|pass| pass.measures.contains_key("newly_archived_bytes"));
+        report.passes.iter().any(|pass| pass.measures.contains_key(Pass::NEWLY_ARCHIVED_BYTES));
     let what = match (moved, archived) {
         (true, true) => "files and rows",
         (true, false) => "files",

@@ -9,6 +9,7 @@ use url::Url;
 use super::error::Invalid;
 use super::pem::{PemFiles, TlsUse};
 use super::value::{self, Secret};
+use crate::report::SHELL_ORIGIN;
 
 /// etcd grants no shorter lease.
 const MIN_TTL: Duration = Duration::from_secs(2);
@@ -92,7 +93,7 @@ impl ClusterConfig {
             ("name", NAME_RULE)
         } else if self.replica.as_deref().is_some_and(is_bad_name) {
             ("replica", NAME_RULE)
-        } else if self.replica.as_deref() == Some("shell") {
+        } else if self.replica.as_deref() == Some(SHELL_ORIGIN) {
             (
                 "replica",
                 "\"shell\" is reserved for sweeps from the command line; choose another name",

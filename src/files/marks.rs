@@ -12,7 +12,7 @@ use super::explain::failure;
 use super::operation::{BatchOperation, Mode, StatedReason, outcome_of, record};
 use super::quarantine::{Quarantined, expiry_of};
 use super::rules::{Claim, FileRules, FileVerdict, QuarantineVerdict};
-use crate::report::{Action, Amount, Outcome, Pass, PassKind, Reason};
+use crate::report::{Action, Amount, CHANGED_SINCE_MARKED, Outcome, Pass, PassKind, Reason};
 use crate::run::{Halt, Run};
 use crate::storage::{Batch, ListedFile, Operation, Root};
 
@@ -117,7 +117,7 @@ impl<'r> MarkedFiles<'r> {
                         // Another target may be the one that sweeps it, and that has until it is due.
                         FileVerdict::Sweep(_) if !expiry.is_due => continue,
                         FileVerdict::Sweep(_) => StatedReason {
-                            code: "changed",
+                            code: CHANGED_SINCE_MARKED,
                             why: "it has changed or gone since".into(),
                         },
                     };

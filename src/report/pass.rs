@@ -113,6 +113,9 @@ pub struct Pass {
 }
 
 impl Pass {
+    /// The measure of what this pass added to the archive. It is absent if that was nothing.
+    pub(crate) const NEWLY_ARCHIVED_BYTES: &str = "newly_archived_bytes";
+
     pub(crate) fn new(target: impl Display, kind: PassKind, place: impl Display) -> Self {
         Self {
             target: target.to_string(),

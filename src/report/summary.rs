@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::pass::WANTED_AGAIN;
 use super::{Amount, HeldGroup, JobActivity, Outcome, Pass, PassKind, Report, Status};
 
+/// The reason for dropping the mark on an object that has changed or gone since it was marked.
+pub(crate) const CHANGED_SINCE_MARKED: &str = "changed";
+
 /// What a run found and did in one target or, in a plan, what it would do.
 ///
 /// Amounts are rows if `kind` is [`PassKind::Catalog`], and files otherwise.
@@ -112,7 +115,7 @@ impl TargetSummary {
                     self.kept += finding.amount - held_back.unwrap_or_default();
                 }
                 // On an object store, the mark on a file that has changed or gone is dropped too.
-                Outcome::Restored if is_quarantine && finding.reason != "changed" => {
+                Outcome::Restored if is_quarantine && finding.reason != CHANGED_SINCE_MARKED => {
                     self.wanted_again += finding.amount.count;
                 }
                 Outcome::Restored | Outcome::Recovered | Outcome::AlreadyGone | Outcome::Failed => {

@@ -7,7 +7,7 @@ use backon::{BlockingRetryable, ExponentialBuilder};
 
 use crate::catalog::{self, Catalog, Due};
 use crate::config::Config;
-use crate::report::{Action, Pass, PassKind, Report, RunId, Status};
+use crate::report::{Action, Pass, PassKind, Report, RunId, SHELL_ORIGIN, Status};
 use crate::time::Timestamp;
 
 /// How long a busy or unreachable catalog is tried again. This outlasts a restart of PostgreSQL.
@@ -57,7 +57,7 @@ type ListRow<'a> = &'a (dyn Fn(&str, &str) + Sync);
 impl Default for Control<'_> {
     fn default() -> Self {
         Self {
-            origin: "shell",
+            origin: SHELL_ORIGIN,
             due: Due::Now,
             stop: &|| false,
             progress: &|_| {},

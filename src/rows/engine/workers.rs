@@ -111,7 +111,7 @@ impl Worker<'_, '_> {
         self.progress.confirm_commit();
         self.report(|pass| {
             if committed.cost.archived_bytes > 0 {
-                pass.measure("newly_archived_bytes", committed.cost.archived_bytes);
+                pass.measure(Pass::NEWLY_ARCHIVED_BYTES, committed.cost.archived_bytes);
             }
             pass.measure("transactions", 1);
             pass.measure("write_lock_ms", duration.as_millis() as u64);
