@@ -5,15 +5,18 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::jobs::{Job, Retirements, StateFolders};
+use super::jobs::{Job, Retirements, StateFolders, folder_name, has_random_id};
 use super::output::above_partitions;
 use super::snapshots::{Contents, IndexBuilder};
 use crate::config::flink::DEFAULT_MIN_AGE;
+use crate::report::first_few;
 use crate::storage::{Address, Links, ObjectAccess, Provider, Root, Stop};
 use crate::time::Timestamp;
 
 /// How many of a sink's files are looked for, to recognise its folder on another mount.
 const MAX_SAMPLES: usize = 4;
+/// How many job folders without a checkpoint are named. The rest are counted.
+const MAX_NAMED_JOBS: usize = 10;
 
 /// What the snapshots show.
 #[derive(Default)]
@@ -67,6 +70,7 @@ pub(crate) fn discover(state: &[Address], access: &Arc<ObjectAccess>, stop: Stop
             found.unknown.push(format!("{address} holds no checkpoint or savepoint"));
         }
     }
+    found.unknown.extend(jobs_without_checkpoint(state, &states));
 
     let mut sinks = BTreeMap::new();
     for job in &jobs.jobs {
@@ -90,6 +94,28 @@ pub(crate) fn discover(state: &[Address], access: &Arc<ObjectAccess>, stop: Stop
         }
     }
     Discovery { outputs: outputs.into_values().collect(), ..found }
+}
+
+/// One message for all job folders without a checkpoint, since Flink leaves one behind for each job
+/// that it has cleaned up after.
+fn jobs_without_checkpoint(state: &[Address], states: &StateFolders) -> Option<String> {
+    // The changelog and entropy injection give a job further folders, which never hold a checkpoint.
+    let parents = states.snapshots().filter_map(|snapshot| snapshot.path.parent());
+    let known_ids: HashSet<_> = parents.filter(|job| has_random_id(job)).map(folder_name).collect();
+    let folders = state.iter().flat_map(|address| &states.folder(address).jobs_without_snapshot);
+    let folders: BTreeSet<_> =
+        folders.filter(|job| !known_ids.contains(folder_name(job))).collect();
+    let names: Vec<_> = folders.iter().map(|job| job.display().to_string()).collect();
+    let (noun, verb) = match names.len() {
+        0 => return None,
+        1 => ("folder", "has"),
+        _ => ("folders", "have"),
+    };
+    Some(format!(
+        "the job {noun} {} {verb} no completed checkpoint; if a job is running there, try again \
+         after its first checkpoint",
+        first_few(&names, MAX_NAMED_JOBS)
+    ))
 }
 
 fn add_sinks(sinks: &mut BTreeMap<SinkFolder, SinkEvidence>, job: &Job) {

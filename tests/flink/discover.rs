@@ -89,6 +89,27 @@ fn it_says_what_it_could_not_tell_and_prints_the_rest() {
 }
 
 #[test]
+fn it_names_the_job_folders_that_have_no_completed_checkpoint() {
+    let site = Site::fleet();
+    site.pipeline_of("orders", JOB_A, 0);
+    for folder in [format!("{JOB_A}/chk-99"), format!("changelog/{JOB_A}/dstl")] {
+        fs::create_dir_all(site.path("state").join(folder)).unwrap();
+    }
+    let unknown = || discover(&site, &["state", "--json"]).exits(0).json()["unknown"].clone();
+    assert_eq!(unknown(), json!([]));
+
+    let (new, unfinished) = (site.path(format!("state/{JOB_B}")), site.path("state/unfinished"));
+    fs::create_dir_all(new.join("shared")).unwrap();
+    let ran = discover(&site, &["state"]).exits(0).says("name = \"orders\"");
+    let words = format!("the job folder {} has no completed checkpoint", new.display());
+    assert!(ran.stdout.contains(&words) && ran.stderr.contains(&words), "{ran:?}");
+
+    fs::create_dir_all(unfinished.join("chk-1")).unwrap();
+    let both = format!("the job folders {}, {} have no", new.display(), unfinished.display());
+    discover(&site, &["state"]).exits(0).says(&both);
+}
+
+#[test]
 fn finding_nothing_is_a_failure() {
     let site = Site::new();
     discover(&site, &["state"]).exits(1).says("no output folder was found");

@@ -90,13 +90,17 @@ pub(crate) struct MissingFile {
 
 impl Snapshot {
     pub fn is_quarantined(&self) -> bool {
-        self.path.iter().any(|name| name == QUARANTINE_FOLDER)
+        is_in_quarantine(&self.path)
     }
 
     /// Whether its folder is named as a checkpoint's is. Every other snapshot is a savepoint.
     pub fn is_checkpoint(&self) -> bool {
         self.path.file_name().and_then(checkpoint_id).is_some()
     }
+}
+
+pub(super) fn is_in_quarantine(path: &Path) -> bool {
+    path.iter().any(|name| name == QUARANTINE_FOLDER)
 }
 
 /// The number in the folder name `chk-N`.

@@ -173,7 +173,7 @@ pub(super) struct FolderEntries {
     pub has_metadata: bool,
     pub has_any: bool,
     pub has_quarantine: bool,
-    is_job_folder: bool,
+    pub is_job_folder: bool,
     /// The `chk-N` folders, oldest first.
     pub checkpoints: Vec<(u64, OsString)>,
     pub other_folders: Vec<OsString>,

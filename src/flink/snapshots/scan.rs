@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::contents::{Contents, Snapshot};
+use super::contents::{Contents, Snapshot, is_in_quarantine};
 use super::error::{METADATA, StateError};
 use super::folders::{
     FolderEntries, checkpoint_batches, job_folders_behind_links, open_state_folder,
@@ -41,6 +41,8 @@ pub(crate) struct StateFolder {
     /// The checkpoints of the jobs that this folder has only a link into. They speak for no job
     /// either, and protect what they name.
     pub beside_links: Vec<Arc<Snapshot>>,
+    /// The addresses of the job folders that hold no snapshot, not even a damaged one.
+    pub jobs_without_snapshot: Vec<PathBuf>,
     /// What could not be read. If there is anything here, `snapshots` may be incomplete.
     pub errors: Vec<StateError>,
     /// Whether the folder has no entry at all, as a mount point without its volume has none.
@@ -113,6 +115,8 @@ struct ScanProgress {
     found: StateFolder,
     /// The snapshots that have been dealt with, and how that went.
     snapshots: HashMap<PathBuf, ReadResult>,
+    /// Every job folder that has been listed.
+    listed_jobs: HashSet<PathBuf>,
     /// The job folders of which a current checkpoint has been read.
     jobs: HashSet<PathBuf>,
     /// The folders that jobs may share, and that have been read for the first time.
@@ -158,7 +162,16 @@ impl<'a> StateScan<'a> {
     }
 
     fn finish(self) -> StateFolder {
-        let mut found = self.progress.into_inner().unwrap_or_else(PoisonError::into_inner).found;
+        let ScanProgress { mut found, snapshots, mut listed_jobs, has_failed, .. } =
+            self.progress.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if !has_failed {
+            let in_place = snapshots.keys().filter(|path| !is_in_quarantine(path));
+            for folder in in_place.flat_map(|path| path.ancestors()) {
+                listed_jobs.remove(folder);
+            }
+            found.jobs_without_snapshot =
+                listed_jobs.iter().map(|job| self.root.full_path(job)).collect();
+        }
         found.snapshots.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
         found
     }
@@ -177,6 +190,9 @@ impl<'a> StateScan<'a> {
         let mut entries = self.list(path)?;
         if path == "" {
             self.progress().found.is_empty = !entries.has_any;
+        }
+        if entries.is_job_folder && !is_in_quarantine(path) {
+            self.progress().listed_jobs.insert(path.into());
         }
         if entries.has_metadata {
             self.read_snapshot(path, None)?;
@@ -272,7 +288,7 @@ impl<'a> StateScan<'a> {
         match read {
             Ok(snapshot) => {
                 lock(self.cache).insert(canonical, Arc::clone(&snapshot));
-                if path.iter().any(|name| name == QUARANTINE_FOLDER) {
+                if is_in_quarantine(path) {
                     progress.found.quarantined.push(snapshot);
                 } else {
                     progress.found.by_path.insert(path.into(), Arc::clone(&snapshot));
