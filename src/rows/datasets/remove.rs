@@ -181,11 +181,11 @@ impl DatasetWorker<'_> {
 
     /// Reports what a transaction did, and drops the groups that it finished.
     fn account_for(&mut self, worker: &Worker<'_, '_>, mut committed: Committed<Vec<GroupResult>>) {
-        // Only a dataset that fills whole transactions keeps its writers waiting again and again.
+        // With row locks, only a dataset that fills whole transactions keeps its writers waiting again
+        // and again. On SQLite, these tables gain nothing from long transactions, even with no writer.
         let locked = &self.pending[..committed.value.len()];
-        if worker.locks_only_rows() && locked.iter().any(|pending| pending.id != locked[0].id) {
-            committed.cost.may_delay_writers = false;
-        }
+        let has_several = locked.iter().any(|pending| pending.id != locked[0].id);
+        committed.cost.may_delay_writers = !(worker.locks_only_rows() && has_several);
         let (mut rows_handled, mut finished) = (0, 0);
         worker.report(|pass| {
             for (pending, GroupResult { deleted, rest }) in
