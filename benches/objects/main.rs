@@ -48,6 +48,15 @@ fn main() {
                 "lakesweep",
                 None,
             );
+            if finished == 0 {
+                for (outcome, work) in [("quarantined", "mark them"), ("purged", "purge them")] {
+                    lake.lakesweep("sweep", outcome, tails * partitions).print(
+                        work,
+                        "lakesweep",
+                        None,
+                    );
+                }
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 //! still condemn it and it has not changed. If they keep it in any run between, its mark is dropped.
 
 use std::ffi::OsStr;
+use std::hash::{Hash, Hasher};
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
@@ -16,8 +17,28 @@ use crate::report::{Action, Amount, CHANGED_SINCE_MARKED, Outcome, Pass, PassKin
 use crate::run::{Halt, Run};
 use crate::storage::{Batch, ListedFile, Operation, Root};
 
-fn place_of(file: &ListedFile) -> (&Path, &OsStr) {
-    (file.folder(), file.name())
+/// A file that is compared by its path alone. It is a quarter of the size of that path's parts.
+#[derive(Clone, Copy)]
+struct ByPath<'a>(&'a ListedFile);
+
+impl ByPath<'_> {
+    fn parts(&self) -> (&Path, &OsStr) {
+        (self.0.folder(), self.0.name())
+    }
+}
+
+impl PartialEq for ByPath<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.parts() == other.parts()
+    }
+}
+
+impl Eq for ByPath<'_> {}
+
+impl Hash for ByPath<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.parts().hash(state);
+    }
 }
 
 /// The marks that one kind of target has made below a root.
@@ -45,18 +66,23 @@ impl<'r> MarkedFiles<'r> {
 
     /// A mark counts only if its file has not been written since.
     fn sort<'f>(&self, garbage: impl Iterator<Item = &'f ListedFile>) -> SortedGarbage<'f> {
-        let mut marks = HashMap::<_, (usize, &ListedFile)>::default();
+        let mut marks = HashMap::default();
         for (number, (_, listing)) in self.listed.batches.iter().enumerate() {
-            marks.extend(listing.files.iter().map(|mark| (place_of(mark), (number, mark))));
+            marks.reserve(listing.files.len());
+            for mark in &listing.files {
+                // A later mark replaces an earlier one as the key too.
+                marks.remove(&ByPath(mark));
+                marks.insert(ByPath(mark), number);
+            }
         }
         let marked = self.listed.batches.iter().map(|&(batch, _)| (batch, Vec::new())).collect();
         let mut sorted = SortedGarbage { unmarked: Vec::new(), marked };
         for file in garbage {
             match marks
-                .get(&place_of(file))
-                .filter(|(_, mark)| file.len == mark.len && file.modified <= mark.modified)
+                .get_key_value(&ByPath(file))
+                .filter(|(ByPath(mark), _)| file.len == mark.len && file.modified <= mark.modified)
             {
-                Some(&(number, _)) => sorted.marked[number].1.push(file),
+                Some((_, &number)) => sorted.marked[number].1.push(file),
                 None => sorted.unmarked.push(file),
             }
         }
@@ -159,6 +185,6 @@ fn without<'m>(marks: &'m [ListedFile], files: &[&ListedFile]) -> Vec<&'m Listed
     if marks.len() == files.len() {
         return Vec::new();
     }
-    let places: HashSet<_> = files.iter().map(|file| place_of(file)).collect();
-    marks.iter().filter(|mark| !places.contains(&place_of(mark))).collect()
+    let places: HashSet<_> = files.iter().map(|file| ByPath(file)).collect();
+    marks.iter().filter(|mark| !places.contains(&ByPath(mark))).collect()
 }
