@@ -12,8 +12,9 @@ use self::guard::OverwriteGuard;
 use super::lease::recovery_detail;
 use super::{Failure, Global};
 use crate::config::Database;
-use crate::lease::{Client, ErrorKind, File, State, resolve_folder};
+use crate::lease::{Client, ErrorKind, File, State};
 use crate::report::Plain;
+use crate::storage::resolve_folder;
 
 #[derive(clap::Args)]
 pub(super) struct HoldArgs {

@@ -8,9 +8,10 @@ use serde_json::json;
 
 use super::{Failure, Global, render};
 use crate::catalog::Catalog;
-use crate::lease::{self, ErrorKind, FileStatus, Limits, Manager, Recovery, resolve_folder};
+use crate::lease::{self, ErrorKind, FileStatus, Limits, Manager, Recovery};
 use crate::report::Plain;
 use crate::retention::Version;
+use crate::storage::resolve_folder;
 
 #[derive(clap::Args)]
 pub(super) struct LeaseArgs {

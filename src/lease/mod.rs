@@ -43,7 +43,6 @@ pub(crate) use endpoint::CatalogPool;
 pub use error::{Error, ErrorKind, Result};
 pub use manager::Manager;
 pub use monitor::Monitor;
-pub(crate) use path::resolve_folder;
 pub(crate) use request::LeaseRequest;
 pub(crate) use rules::check_interval;
 pub use rules::{Existing, Fate, Salvage};

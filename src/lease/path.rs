@@ -8,7 +8,6 @@ use rustix::io::Errno;
 use super::error::{Error, ErrorKind, Result};
 use crate::catalog::leases::Generation;
 use crate::config::{Config, Database};
-pub(crate) use crate::storage::resolve_folder;
 use crate::storage::{self, QUARANTINE_FOLDER, sandbox};
 
 /// A temporary file is called `.NAME.leased.GENERATION`.
@@ -70,7 +69,7 @@ impl LeasePath {
             return false;
         };
         // If the configured path is a link, both the link and the file behind it are protected.
-        [resolve_folder(configured), storage::resolve(configured)].iter().any(|database| {
+        [storage::resolve_folder(configured), storage::resolve(configured)].iter().any(|database| {
             let suffix = self.absolute.strip_prefix(&*database.to_string_lossy());
             suffix.is_some_and(|suffix| CATALOG_SUFFIXES.contains(&suffix))
         })
