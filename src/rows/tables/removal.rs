@@ -116,7 +116,7 @@ fn run_round(
 ) -> Result<(), Halt> {
     let scope = round.scope;
     if scope.mode != ScopeMode::Sweep {
-        return worker::work(&round, run);
+        return worker::work(round, run);
     }
     let target = &scope.entry.config.name;
     // Every key is checked here. SQLite must not cascade, because its application may not.
@@ -128,7 +128,7 @@ fn run_round(
     loop {
         let mut figures = Pass::new(target, PassKind::Catalog, target);
         let worked = engine::with_workers(run, &mut figures, &settings, connections, |worker| {
-            worker::work(&round, worker)
+            worker::work(round, worker)
         });
         scope.tally.with_pass(scope.entry.table, |pass| {
             for (name, value) in figures.measures {
