@@ -17,6 +17,8 @@ use crate::catalog::error::Result;
 
 /// Once the log has this many pages, a long job waits for a checkpoint to catch up.
 const MAX_LOG_PAGES: i64 = 6000;
+/// Fewer pages are not worth a checkpoint's two syncs, which would take longer than a small job.
+const MIN_PAGES_TO_COPY: i64 = 500;
 /// How long a checkpoint that restarts the log waits for readers.
 const RESTART_TIMEOUT: Duration = Duration::from_millis(5);
 /// The longest pause between two transactions of a long job.
@@ -51,10 +53,12 @@ impl WalCheckpointer {
     pub fn yield_to_writers(&mut self, connection: &Connection, held: Duration) -> Result<()> {
         let start = Instant::now();
         if self.is_only_connection(connection)? {
-            if log_size(connection)?.pages >= MAX_LOG_PAGES {
+            let log = log_size(connection)?;
+            if log.pages >= MAX_LOG_PAGES {
                 return self.checkpoint_now(connection);
+            } else if log.pages - log.copied_pages >= MIN_PAGES_TO_COPY {
+                self.start_background_checkpoint();
             }
-            self.start_background_checkpoint();
             return Ok(());
         }
         self.checkpoint_now(connection)?;
