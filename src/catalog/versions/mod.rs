@@ -7,6 +7,7 @@ mod bars;
 mod deletion;
 mod keys;
 mod records;
+mod rewrites;
 mod snapshot;
 
 pub(crate) use archived::VersionRestoreHooks;

@@ -4,6 +4,7 @@ use foldhash::HashMap;
 
 use super::backend::{self, IN_RANGE, VersionsBackend};
 use super::keys::{DatasetVersions, StoredDataset, TABLES, VersionCount, id_at, sorted_ids};
+use super::rewrites::{self, PresentStamps};
 use crate::catalog::db::{Db, Row, Value};
 use crate::catalog::leases::pins_in_force;
 use crate::catalog::{Catalog, Result};
@@ -32,6 +33,7 @@ struct VersionPage {
     counts: Option<Vec<VersionCount>>,
     /// The part of the range of which `counts` has every version.
     covers: VersionRange,
+    stamps: PresentStamps,
 }
 
 impl Catalog {
@@ -194,7 +196,9 @@ impl<'a> VersionSnapshot<'a> {
         let covered = first_pages
             .iter()
             .map(|(index, page)| DatasetVersions { id: ranges[*index].id, versions: page.covers });
-        let histories = self.histories_with_rewrites(context, &covered.collect::<Vec<_>>())?;
+        let covered: Vec<_> = covered.collect();
+        let stamps = first_pages.iter_mut().map(|(_, page)| std::mem::take(&mut page.stamps));
+        let histories = self.histories_with_rewrites(context, &covered, &Vec::from_iter(stamps))?;
 
         for ((index, mut page), history) in first_pages.into_iter().zip(histories) {
             let DatasetVersions { id, versions } = ranges[index];
@@ -202,7 +206,8 @@ impl<'a> VersionSnapshot<'a> {
             while let [_, Some(rest)] = versions.without(page.covers) {
                 page = self.first_pages(&[DatasetVersions { id, versions: rest }])?.remove(0);
                 let covered = DatasetVersions { id, versions: page.covers };
-                let history = self.histories_with_rewrites(context, &[covered])?.remove(0);
+                let stamps = std::slice::from_ref(&page.stamps);
+                let history = self.histories_with_rewrites(context, &[covered], stamps)?.remove(0);
                 visit(index, page.counts.as_deref(), &history);
             }
         }
@@ -214,14 +219,12 @@ impl<'a> VersionSnapshot<'a> {
         let empty_page = |range: &DatasetVersions<'_>| VersionPage {
             counts: Some(Vec::new()),
             covers: range.versions,
+            stamps: PresentStamps::default(),
         };
         let mut pages: Vec<_> = ranges.iter().map(empty_page).collect();
-        for table in TABLES {
-            let sql = format!(
-                "SELECT t.version, count(*) FROM {table} AS t WHERE {IN_RANGE} \
-                 GROUP BY t.version ORDER BY t.version LIMIT {VERSIONS_IN_A_PAGE}"
-            );
-            let mut versions_read = vec![0; ranges.len()];
+        for (number, table) in TABLES.into_iter().enumerate() {
+            let versions = rewrites::stored_versions_sql(self.db, table);
+            let sql = format!("{versions} LIMIT {VERSIONS_IN_A_PAGE}");
             self.backend.query_ranges(self.db, &sql, ranges, &mut |index, row| {
                 let page = &mut pages[index];
                 let (Some(counts), Ok(version)) = (&mut page.counts, row.get(0)) else {
@@ -229,14 +232,14 @@ impl<'a> VersionSnapshot<'a> {
                     return Ok(());
                 };
                 counts.push((version, row.get(1)?));
-                versions_read[index] += 1;
-                if versions_read[index] == VERSIONS_IN_A_PAGE {
+                page.stamps[number].push((version, row.get(2)?));
+                if page.stamps[number].len() == VERSIONS_IN_A_PAGE {
                     page.covers.last = page.covers.last.min(version);
                 }
                 Ok(())
             })?;
         }
-        for VersionPage { counts, covers } in &mut pages {
+        for VersionPage { counts, covers, .. } in &mut pages {
             let Some(counts) = counts else { continue };
             counts.retain(|&(version, _)| covers.contains(version));
             counts.sort();
@@ -250,24 +253,18 @@ impl<'a> VersionSnapshot<'a> {
         &mut self,
         context: &RetentionContext<'_>,
         ranges: &[DatasetVersions<'_>],
+        stamps: &[PresentStamps],
     ) -> Result<Vec<DatasetHistory>> {
-        let histories = self.histories(context, ranges)?.into_iter().zip(self.rewritten(ranges)?);
+        let rewritten = rewrites::rewritten(self.db, ranges, stamps)?;
+        let histories = self.histories(context, ranges)?.into_iter().zip(rewritten);
         Ok(histories.map(|(history, rewritten)| DatasetHistory { rewritten, ..history }).collect())
     }
 
     /// For each range, the versions that have been written again since they were replaced, sorted.
-    /// It can read every row of the replaced versions.
+    /// It reads every row of the ranges.
     pub fn rewritten(&mut self, ranges: &[DatasetVersions<'_>]) -> Result<Vec<Vec<Version>>> {
-        let mut rewritten = vec![Vec::new(); ranges.len()];
-        let [chunks, splits] = TABLES.map(|table| self.backend.rewritten_condition(table));
-        let sql = format!(
-            "SELECT version FROM lakesweep_retired AS t WHERE {IN_RANGE} \
-             AND ({chunks} OR {splits}) ORDER BY version"
-        );
-        self.backend.query_ranges(self.db, &sql, ranges, &mut |index, row| {
-            row.get(0).map(|version| rewritten[index].push(version))
-        })?;
-        Ok(rewritten)
+        let stamps = rewrites::read_stamps(self.db, ranges)?;
+        rewrites::rewritten(self.db, ranges, &stamps)
     }
 
     /// What triggers and leases have recorded about each range.

@@ -32,6 +32,18 @@ pub(super) struct RangeCondition {
     pub sets: Vec<Vec<Value>>,
 }
 
+/// A stamp is a number that changes when one table's rows of a version are written.
+pub(super) struct WriteStamps {
+    /// An aggregate over those rows, which are called `t`.
+    pub present: &'static str,
+    /// What to compare it with for each table, from the row `t` of `lakesweep_retired`.
+    pub recorded: &'static str,
+    /// The present stamp is `None` if the table has no row of the version.
+    pub shows_write: fn(recorded: i64, present: Option<i64>) -> bool,
+    /// Whether the stamp also changes when a sweep deletes some of the rows.
+    pub changes_with_deletes: bool,
+}
+
 /// All methods run inside the caller's transaction.
 pub(super) trait VersionsBackend: Sync {
     /// Makes the rest of the transaction seek through indexes, whatever the statistics say.
@@ -80,9 +92,8 @@ pub(super) trait VersionsBackend: Sync {
         ranges: &[DatasetVersions<'_>],
     ) -> Result<Vec<Fingerprint>>;
 
-    /// The condition that a table has a row which was written after the row `t` of
-    /// `lakesweep_retired`, for its version.
-    fn rewritten_condition(&self, table: &str) -> String;
+    /// How this database shows that a version has been written since it was replaced.
+    fn write_stamps(&self) -> WriteStamps;
 
     /// Whether all of our triggers on `datasets` exist and fire.
     fn has_triggers(&self, db: &mut Db) -> Result<bool>;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{IN_RANGE, RangeCondition, VersionsBackend, fill_in};
+use super::{IN_RANGE, RangeCondition, VersionsBackend, WriteStamps, fill_in};
 use crate::catalog::Result;
 use crate::catalog::db::{Db, Row, Value};
 use crate::catalog::versions::keys::DatasetVersions;
@@ -106,11 +106,14 @@ impl VersionsBackend for PostgresVersions {
 
     /// A trigger would slow every insert. A row so old that its transaction id has wrapped around
     /// can look newer, which only gives it one more grace.
-    fn rewritten_condition(&self, table: &str) -> String {
-        format!(
-            "EXISTS (SELECT FROM {table} AS stored WHERE stored.dataset_id = t.dataset_id \
-             AND stored.version = t.version AND age(stored.xmin) < age(t.xmin))"
-        )
+    fn write_stamps(&self) -> WriteStamps {
+        // Within one transaction, all ages count from the same point.
+        WriteStamps {
+            present: "min(age(t.xmin))::bigint",
+            recorded: "age(t.xmin)::bigint, age(t.xmin)::bigint",
+            shows_write: |recorded, present| present.is_some_and(|age| age < recorded),
+            changes_with_deletes: false,
+        }
     }
 
     fn has_triggers(&self, db: &mut Db) -> Result<bool> {

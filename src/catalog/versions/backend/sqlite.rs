@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use super::{IN_RANGE, RangeCondition, VersionsBackend, fill_in};
+use super::{IN_RANGE, RangeCondition, VersionsBackend, WriteStamps, fill_in};
 use crate::catalog::Result;
 use crate::catalog::db::{Db, Row, Value};
 use crate::catalog::versions::keys::DatasetVersions;
@@ -101,16 +101,14 @@ impl VersionsBackend for SqliteVersions {
     }
 
     /// SQLite does not record when a row was written, and a trigger on these tables would make every
-    /// insert several times slower. So this compares their size with the one on record, unless a sweep
-    /// has begun to delete the version.
-    fn rewritten_condition(&self, table: &str) -> String {
-        format!(
-            "t.{table}_size <> (SELECT total(octet_length(split_key)) + total(length(payload)) \
-             FROM {table} WHERE dataset_id = t.dataset_id AND version = t.version) \
-             AND (t.version <= (SELECT last_version FROM lakesweep_swept \
-             WHERE dataset_id = t.dataset_id AND first_version <= t.version \
-             ORDER BY first_version DESC LIMIT 1)) IS NOT TRUE"
-        )
+    /// insert several times slower. So this compares their size with the one on record.
+    fn write_stamps(&self) -> WriteStamps {
+        WriteStamps {
+            present: "CAST(total(octet_length(t.split_key)) + total(length(t.payload)) AS INTEGER)",
+            recorded: "t.partition_chunks_size, t.multi_splits_size",
+            shows_write: |recorded, present| recorded != present.unwrap_or(0),
+            changes_with_deletes: true,
+        }
     }
 
     fn has_triggers(&self, db: &mut Db) -> Result<bool> {
