@@ -3,7 +3,6 @@
 //! State can hold any number of other uuids. Keeping only these bounds memory by the size of the
 //! output trees.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -111,12 +110,12 @@ pub(crate) struct Index {
 
 impl Index {
     pub fn contains(&self, id: u128) -> bool {
-        self.entries(id).next().is_some()
+        self.near((id >> 64) as u64).binary_search_by_key(&id, Slot::id).is_ok()
     }
 
     /// Everywhere that a uuid was found.
     pub fn entries(&self, id: u128) -> impl Iterator<Item = IndexEntry<'_>> {
-        let slots = self.slots[self.with_high_half((id >> 64) as u64)].iter();
+        let slots = self.with_high_half((id >> 64) as u64).iter();
         slots.filter(move |slot| slot.low == id as u64).map(|slot| {
             let (tree, folder) = &self.folders[slot.folder as usize];
             IndexEntry { tree: *tree, folder, is_file: slot.is_file }
@@ -125,7 +124,7 @@ impl Index {
 
     /// The uuids that start with this half.
     pub fn starting_with(&self, high: u64) -> impl Iterator<Item = u128> {
-        self.slots[self.with_high_half(high)].iter().map(Slot::id)
+        self.with_high_half(high).iter().map(Slot::id)
     }
 
     /// The uuids that end in this half.
@@ -140,13 +139,17 @@ impl Index {
         positions[first..].iter().map(slot).take_while(move |slot| slot.low == low).map(Slot::id)
     }
 
-    fn with_high_half(&self, high: u64) -> Range<usize> {
+    /// The slots whose uuids begin with the same few bits.
+    fn near(&self, high: u64) -> &[Slot] {
         let prefix = (high >> self.shift) as usize;
-        let start = self.starts[prefix] as usize;
-        let near = &self.slots[start..self.starts[prefix + 1] as usize];
+        &self.slots[self.starts[prefix] as usize..self.starts[prefix + 1] as usize]
+    }
+
+    fn with_high_half(&self, high: u64) -> &[Slot] {
+        let near = self.near(high);
         let before =
             |limit: fn(&u64, &u64) -> bool| near.partition_point(|slot| limit(&slot.high, &high));
-        start + before(u64::lt)..start + before(u64::le)
+        &near[before(u64::lt)..before(u64::le)]
     }
 }
 

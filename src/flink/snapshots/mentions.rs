@@ -27,6 +27,7 @@ impl Contents {
     ) -> io::Result<u64> {
         let is_writer = matches!(owner, StateOwner::SinkWriter(_));
         let (mut names_a_file, mut last_listed) = (false, None);
+        let mut last_folder = None;
         let wanted = Wanted { buckets: is_writer, uploads: index.uploads.is_some() };
         let len = search(state, wanted, |mention| match mention {
             Mention::Uuid { id, before } => {
@@ -36,12 +37,8 @@ impl Contents {
                 if let Some(reference) = Reference::ending_after(before) {
                     // The uuid in the middle of the name was the mention before this one.
                     let in_name = |&id: &u128| uuid::last_in(reference.finished_name) == Some(id);
-                    self.add_reference(
-                        id,
-                        &reference,
-                        listed.or(last_listed.filter(in_name)),
-                        is_writer,
-                    );
+                    let listed = listed.or(last_listed.filter(in_name));
+                    self.add_reference(id, &reference, listed, is_writer, &mut last_folder);
                     names_a_file = true;
                 }
                 last_listed = listed;
@@ -66,21 +63,32 @@ impl Contents {
         Ok(len)
     }
 
+    /// `last_folder` is that of the last reference, and whether it was encoded.
     fn add_reference(
         &mut self,
         id: u128,
         reference: &Reference<'_>,
         listed_uuid: Option<u128>,
         is_writer: bool,
+        last_folder: &mut Option<(Vec<u8>, bool)>,
     ) {
+        // A committer also carries in-progress references, to files that may have been closed since.
+        let is_in_progress = is_writer && reference.is_in_progress();
+        // Long runs of references are to one folder, and looking it up costs more than all the rest.
+        let is_same = |(folder, is_encoded): &(Vec<u8>, bool)| {
+            folder == reference.folder && *is_encoded == reference.is_encoded
+        };
+        if !last_folder.as_ref().is_some_and(is_same) {
+            *last_folder = Some((reference.folder.to_vec(), reference.is_encoded));
+        } else if listed_uuid.is_none() && !is_in_progress {
+            return self.add_referenced(id);
+        }
         let folder = match reference.is_encoded {
             true => percent_decode(reference.folder).into(),
             false => std::borrow::Cow::Borrowed(reference.folder),
         };
         self.add_file_system(path_in(&folder), before_path(&folder));
         let (folder, name) = (path_in(&folder), OsStr::from_bytes(reference.finished_name));
-        // A committer also carries in-progress references, to files that may have been closed since.
-        let is_in_progress = is_writer && reference.is_in_progress();
         self.add_file(id, folder, name, listed_uuid, is_in_progress);
     }
 
@@ -158,11 +166,15 @@ impl Contents {
                 ReferencedFolder { finished_name: name.into(), listed_uuid },
             ),
         }
-        if self.referenced.len() < MAX_KEPT {
-            self.referenced.insert(id);
-        }
+        self.add_referenced(id);
         if is_in_progress && self.in_progress.len() < MAX_KEPT {
             self.in_progress.push(InProgressFile { id, finished_path: folder.join(name) });
+        }
+    }
+
+    fn add_referenced(&mut self, id: u128) {
+        if self.referenced.len() < MAX_KEPT {
+            self.referenced.insert(id);
         }
     }
 
