@@ -139,7 +139,7 @@ fn recover(name: &str, mut service: Service, holders: u64) {
     ] {
         sql.run("UPDATE lakesweep_lease_timers SET fresh_at = 0");
         sql.run(&format!("UPDATE lakesweep_leases SET renewed_at = 0 WHERE {}", whose(first)));
-        let sweep = timed(&mut lake.command(&["--json", "sweep"]));
+        let sweep = timed(&mut lake.command(&["--json", "sweep", "--only", "leases"]));
         assert_eq!(Ran::from(sweep.output).count(outcome), expired);
         row(&[
             kind.into(),
