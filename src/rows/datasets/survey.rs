@@ -16,8 +16,8 @@ use crate::retention::{
 use crate::rows::engine;
 use crate::run::{Halt, Run, Survey};
 
-/// Datasets that are judged on one snapshot.
-const DATASETS_AT_ONCE: usize = 256;
+/// Datasets that are judged on one snapshot. Each connection holds a page of versions for each of them.
+const DATASETS_AT_ONCE: usize = 128;
 /// Records that are written in one transaction.
 const RECORDS_AT_ONCE: usize = 2000;
 
