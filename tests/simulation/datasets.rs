@@ -319,7 +319,8 @@ impl World {
         while self.datasets.is_slipped() {
             self.repair_slip();
         }
-        self.lake.run(&["sweep", "--force", "--only", "catalog"]);
+        // The pin of an expired lease would hide a dataset from the guard until the next sweep.
+        self.lake.run(&["sweep", "--force", "--only", "leases", "--only", "catalog"]);
         self.audit();
     }
 
