@@ -3,6 +3,8 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use siphasher::sip::SipHasher13;
+
 use super::{IN_RANGE, RangeCondition, VersionsBackend, WriteStamps, fill_in};
 use crate::catalog::Result;
 use crate::catalog::db::{Db, Row, Value};
@@ -129,6 +131,7 @@ impl VersionsBackend for SqliteVersions {
     }
 }
 
+/// A number for one row, which is summed over a range of rows.
 fn checksum(row: &[Value]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     for value in row {
@@ -142,5 +145,23 @@ fn checksum(row: &[Value]) -> u32 {
             _ => {}
         }
     }
-    hasher.finalize()
+    // A CRC is linear, so the same change to every row could cancel out in the sum.
+    SipHasher13::new().hash(&hasher.finalize().to_le_bytes()) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_same_change_to_every_row_changes_the_sum() {
+        let sum = |payload: u32| -> i64 {
+            let text = |number: u32| Value::Text(number.to_string());
+            let row = |key| [Value::Int(1_800_068_712_639), text(key), text(payload)];
+            (0..180).map(|key| i64::from(checksum(&row(key)))).sum()
+        };
+        assert_eq!((0..1000).map(sum).collect::<BTreeSet<_>>().len(), 1000);
+    }
 }
